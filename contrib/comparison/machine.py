@@ -8,11 +8,14 @@ import re
 import shutil
 import subprocess
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent.parent
-PROGRAMS = ["ucx_perftest", "ucc_perftest", "ucp_patterns", "ucc_teams"]
+PROGRAMS = ["ucx_perftest", "ucc_perftest", "ucp_patterns", "ucc_teams", "floors"]
 MPI_PROGRAMS = ["mpi_messages", "mpi_collectives"]
+SCRIPTS = ["contrib/compare", "contrib/comparison/*.py", "contrib/comparison/on-hosts"]
+SCRIPTS += [f"test/clients/{name}" for name in ("pytorch_*.py", "hosts.sh", "remote-shell")]
 
 
 class Missing(Exception):
@@ -46,8 +49,14 @@ def cpus_by_core() -> list[int]:
     return [cpu for _, cpu in sorted(order)]
 
 
+@cache
 def gpus() -> list[str]:
     return answer("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").splitlines()
+
+
+@cache
+def can_make_hosts() -> bool:
+    return bool(answer(ROOT / "contrib/comparison/on-hosts", "1", "hostname"))
 
 
 def describe_hardware() -> str:
@@ -94,6 +103,8 @@ class Installation:
         has_nccl = (self.libraries / "libnccl.so.2").exists()
         files = [self.program(name) for name in PROGRAMS + ["nccl_bench"] * has_nccl]
         files += [self.mpi_program(name, mpi) for name in MPI_PROGRAMS for mpi in ("ompi", "mpich")]
+        for name in ["cudart", "nccl"] * has_nccl:
+            self.peer(name)
         files += re.findall(r"=> (\S*/libinih\S*)", answer("ldd", self.libraries / "libweft.so"))
         libraries = folder / "build/.libs"
         libraries.mkdir(parents=True)
@@ -102,7 +113,7 @@ class Installation:
         for library in self.libraries.glob("lib*.so*"):
             shutil.copy(library, libraries, follow_symlinks=False)
         shutil.copy(self.build / "weft-run", folder / "build")
-        for pattern in "contrib/compare", "contrib/comparison/*.py", "test/clients/pytorch_*.py":
+        for pattern in SCRIPTS:
             for source in ROOT.glob(pattern):
                 target = folder / source.relative_to(ROOT)
                 target.parent.mkdir(parents=True, exist_ok=True)

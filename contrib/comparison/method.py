@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import csv
+import math
 import os
 import random
 import re
 import statistics
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 UNITS = {"time_us": "us", "us": "us", "kib": "KiB"}  # by the heading of a row's value
 UNSUPPORTED = 3  # the perftests' exit status when they left out what a library cannot do
-TIMED_OUT = (124, 137)
+TIMED_OUT = (124, 137, -9)
+FLOOR = "floor"  # the side that is a bare program
 
 
 class Row(NamedTuple):
@@ -42,55 +46,92 @@ def read_rows(output: str) -> Values:
                 continue
             key.pop("ranks", None)
             row = Row(tuple(key.values()), int(size) if size else None, UNITS[headings[column]])
-            values[row] = float(words[column])
+            values[row] = max(float(words[column]), 1e-6)
     return values
+
+
+def execute(command: list[str], settings: dict[str, str], seconds: float) -> tuple[int, str, str]:
+    """Returns the status and both outputs. Those go to files, which no stray rank can hold open,
+    and `timeout` passes its signal, or ours, to the command's whole group."""
+    with TemporaryFile() as output, TemporaryFile() as errors:
+        process = subprocess.Popen(
+            ["timeout", "-k", "2", f"{seconds:.2f}", *command],
+            env={**os.environ, **settings},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=errors,
+        )
+        try:
+            status = process.wait()
+        finally:
+            process.terminate()
+        output.seek(0)
+        errors.seek(0)
+        return (
+            status,
+            output.read().decode(errors="replace"),
+            errors.read().decode(errors="replace"),
+        )
 
 
 @dataclass
 class Side:
     """A command on one library. `doubt` says if its output shows that another library ran."""
 
-    name: str
+    name: str  # a peer's other settings are PEER/NAME
     command: list[str]
     settings: dict[str, str]
     doubt: Callable[[str], str | None]
-    read: Callable[[str], Values] = read_rows
     rounds: list[Values] = field(default_factory=list)
+    seconds: float = 0  # that its last run took
     failure: str = ""
     log: str = ""
 
-    def run(self, seconds: int) -> None:
-        done = subprocess.run(
-            ["timeout", "--foreground", "-k", "5", str(seconds), *self.command],
-            env={**os.environ, **self.settings},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            check=False,
-        )
-        self.log = done.stdout + done.stderr
-        values = self.read(done.stdout)
-        if done.returncode in TIMED_OUT:
-            self.failure = f"took more than {seconds} s"
-        elif done.returncode not in (0, UNSUPPORTED) or not values:
-            self.failure = f"gave no result (status {done.returncode})"
+    def run(self, seconds: float) -> Values:
+        began = time.monotonic()
+        status, output, errors = execute(self.command, self.settings, seconds)
+        self.seconds, self.log = time.monotonic() - began, output + errors
+        values = read_rows(output)
+        if status in TIMED_OUT and self.seconds >= seconds - 0.01:
+            self.failure = f"took more than {seconds:.0f} s"
+        elif status not in (0, UNSUPPORTED) or not values:
+            self.failure = f"gave no result (status {status})"
         else:
             self.failure = self.doubt(self.log) or ""
-        if not self.failure:
-            self.rounds.append(values)
+        return values
+
+    def series(self, row: Row) -> list[float]:
+        """Empty unless it measured the row in every round."""
+        whole = not self.failure and all(row in values for values in self.rounds)
+        return [values[row] for values in self.rounds] if whole else []
 
 
 @dataclass
 class Cell:
     family: str
-    case: str
+    case: str  # a # in it stands for the scale
     scale: int | None
     size: int | None
     unit: str
-    weft: float
-    peer: float
-    best_peer: str
-    ratios: list[float]  # the peer's cost over Weft's, in each round
+    costs: dict[str, float]  # of each side: the median over the rounds
+    ratios: list[float]  # the best peer's cost over Weft's in each round; none without a peer
+
+    @property
+    def name(self) -> str:
+        return self.case.replace("#", str(self.scale))
+
+    @property
+    def weft(self) -> float:
+        return self.costs["weft"]
+
+    @property
+    def best_peer(self) -> str:
+        peers = [name for name in self.costs if name not in ("weft", FLOOR)]
+        return min(peers, key=self.costs.__getitem__, default="")
+
+    @property
+    def peer(self) -> float:
+        return self.costs.get(self.best_peer, math.nan)
 
     @property
     def ratio(self) -> float:
@@ -100,6 +141,11 @@ class Cell:
     def slower(self) -> bool:
         """Beyond noise: in every round, and by more than a twentieth."""
         return max(self.ratios) < 1 and self.ratio < 0.95
+
+
+def floor_of(row: Row) -> Row:
+    """The bare program's row that bounds one of a benchmark's."""
+    return Row(("latency" if "lat" in row.columns[0] else "stream",), row.size, row.unit)
 
 
 @dataclass
@@ -115,37 +161,26 @@ class Job:
     def title(self) -> str:
         return f"{self.family}: {self.label.replace('#', str(self.scale))}"
 
-    def turns(self, rounds: int) -> Iterator[Side]:
+    def turns(self) -> list[Side]:
         """The order flips with each round, so that a drifting machine favours no one."""
-        for number in range(rounds):
-            yield from reversed(self.sides) if number % 2 else self.sides
+        able = [side for side in self.sides if not side.failure and not self.sides[0].failure]
+        return able[::-1] if len(self.sides[0].rounds) % 2 else able
 
     def cells(self) -> Iterator[Cell]:
-        """One for each row that Weft and some peer measured in all rounds."""
-        weft, *peers = self.sides
-        for row in weft.rounds[0] if weft.rounds and not weft.failure else ():
+        weft = self.sides[0]
+        for row in weft.rounds[0] if weft.rounds else ():
             series = {
-                side.name: [max(values[row], 1e-6) for values in side.rounds]
+                side.name: side.series(floor_of(row) if side.name == FLOOR else row)
                 for side in self.sides
-                if not side.failure and all(row in values for values in side.rounds)
             }
-            rivals = [peer.name for peer in peers if peer.name in series]
-            if weft.name not in series or not rivals:
-                continue
-            medians = {name: statistics.median(values) for name, values in series.items()}
-            best = min(rivals, key=medians.__getitem__)
+            costs = {name: statistics.median(values) for name, values in series.items() if values}
             words = dict.fromkeys(word for word in row.columns if word not in ("", "-", "host"))
-            yield Cell(
-                self.family,
-                f"{self.label}: {' '.join(words)}",
-                self.scale,
-                row.size,
-                row.unit,
-                medians[weft.name],
-                medians[best],
-                best,
-                [theirs / ours for ours, theirs in zip(series[weft.name], series[best])],
-            )
+            case = f"{self.label}: {' '.join(words)}"
+            cell = Cell(self.family, case, self.scale, row.size, row.unit, costs, [])
+            pairs = zip(series[weft.name], series.get(cell.best_peer, []))
+            cell.ratios = [theirs / ours for ours, theirs in pairs]
+            if weft.name in costs:
+                yield cell
 
 
 def draw_sizes(seed: int, largest: int, step: int) -> list[int]:

@@ -6,7 +6,7 @@ import math
 from html import escape
 
 from .method import Cell
-from .report import case_of, mean
+from .report import mean
 
 LEAST, MOST = 1 / 4, 32  # dots beyond these stand at the edge
 AXIS, LINE, TOP, LETTER = 560, 22, 64, 6.6
@@ -53,7 +53,7 @@ def plot(title: str, hardware: str, groups: dict[str, list[Cell]]) -> str:
         y = TOP + LINE * (line + 0.5)
         parts.append(text(left - 10, y + 4, name, "end"))
         for number, cell in enumerate(cells):
-            tip = escape(f"{case_of(cell)}, {cell.size or 0} B: {cell.ratio:.2f}")
+            tip = escape(f"{cell.name}, {cell.size or 0} B: {cell.ratio:.2f}")
             parts.append(
                 f'<circle cx="{x_of(cell.ratio):.1f}" cy="{y + number * 5 % 11 - 5:.0f}" r="2.5"'
                 f' fill="{colour_of(cell)}" opacity=".65"><title>{tip}</title></circle>'

@@ -11,3 +11,7 @@ check_PROGRAMS += ucc_teams
 ucc_teams_SOURCES = $(perf_sources) src/tools/perf/call.c src/tools/perf/numbers.c \
 	src/tools/perf/team.c test/bench/ucc_teams.c
 ucc_teams_LDADD = libucc.la libucs.la libprivate.la -lm
+
+check_PROGRAMS += floors
+floors_SOURCES = $(perf_sources) test/bench/floors.c
+floors_LDADD = libucs.la libprivate.la

@@ -19,20 +19,37 @@ ends() {
 
 method() {
     PYTHONPATH=$srcdir/contrib python3 - <<'END'
-from comparison.method import Job, Side, draw_sizes, read_rows
+from comparison.method import Cell, Job, Side, draw_sizes, read_rows
+from comparison.report import cliff_table
+from comparison.rounds import Rounds
 
-def side(name: str, *times: int) -> Side:
-    outputs = [f"test,bytes,time_us\nx,8,{time}\nEXIT CODE: 9\ntest,kib\n{name},1" for time in times]
+def side(name: str, *times: int, test: str = "x") -> Side:
+    outputs = [f"test,bytes,time_us\n{test},8,{time}\nEXIT CODE: 9" for time in times]
     return Side(name, [], {}, lambda log: None, rounds=[read_rows(text) for text in outputs])
 
-job = Job("family", "label", [side("weft", 1, 10, 2), side("a", 9, 9, 9), side("b", 3, 20, 8)])
+sides = [side("weft", 1, 10, 2), side("a", 9, 9, 9), side("b", 3, 20, 8)]
+job = Job("family", "label", [*sides, side("floor", 1, 1, 1, test="stream")])
 (cell,) = job.cells()
 assert (cell.case, cell.size, cell.best_peer, cell.ratio) == ("label: x", 8, "b", 3), cell
-assert [side.name for side in job.turns(2)] == ["weft", "a", "b", "b", "a", "weft"]
+assert cell.costs["floor"] == 1
+assert [side.name for side in job.turns()] == ["floor", "b", "a", "weft"]
+
 sizes = draw_sizes(1, 1 << 30, 4)
 assert sizes == draw_sizes(1, 1 << 30, 4) != draw_sizes(2, 1 << 30, 4)
 assert sizes[0] == 0 and sizes[-1] == 1 << 30
 assert all(after <= 16 * before for before, after in zip(sizes[1:], sizes[2:]))
+
+costs = {100: 1, 200: 2, 400: 9, 800: 5}
+cliffs = cliff_table([Cell("f", "c", None, size, "us", {"weft": costs[size]}, []) for size in costs])
+assert [line.split()[2] for line in cliffs.splitlines()[1:]] == ["200", "400"], cliffs
+
+# A peer that hangs is dropped, though a child of it lives on; the others go on.
+scripts = {"weft": "", "stuck": "setsid sleep 5 & sleep 60;", "peer": ""}
+table = "echo test,time_us; echo x,2"
+job = Job("f", "l", [Side(n, ["sh", "-c", f"{s} {table}"], {}, lambda log: None) for n, s in scripts.items()])
+notes: list[str] = []
+Rounds(1, 60, notes).run([job], 2)
+assert [cell.ratios for cell in job.cells()] == [[1, 1]] and "stuck took more than" in notes[0], notes
 END
 }
 
@@ -44,6 +61,8 @@ programs() {
     ends 0 "${patterns[@]}" -t stream -n 2 -T 2
     ends 0 "$builddir/.libs/ucc_teams" 2
     contains "$out" '^team,[0-9]'
+    ends 0 "$builddir/.libs/floors" -x tcp -m 0.0001 -s 0,70001
+    same "$(grep -cE '^(latency|stream),' <<<"$out")" 4
 }
 
 bad_arguments() {
@@ -56,14 +75,20 @@ bad_arguments() {
 }
 
 results() {
-    ends 0 "${compare[@]}" ucp-shm mpi-shm -k tags -k one-sided --only ucx --only mpich --largest 20
+    ends 0 "${compare[@]}" ucp-shm mpi-shm -k tags -k one-sided --largest 20 \
+        --only ucx --only mpich --only floor
     contains "$out" '^# sizes \(seed [0-9]+\): 0 .*20$'
-    contains "$out" '^ucp-shm +[0-9.]+ +[0-9.]+ +[0-9]+ of [0-9]+$'
+    contains "$out" '^ucp-shm +[0-9.]+ +[0-9.]+ +[0-9]+ of [0-9]+ +[0-9.]+x$'
     contains "$(<"$scratch/out/cells.csv")" '^mpi-shm,one-sided: get created,20,us,.*,mpich,'
     python3 -c 'import sys, xml.dom.minidom as x; x.parse(sys.argv[1])' "$scratch/out/families.svg"
+    ends 0 "${compare[@]}" --out "$scratch/merged" --merge "$scratch/out"
+    same "$(cut -d, -f1-7 "$scratch/merged/cells.csv" | sort)" "$(cut -d, -f1-7 "$scratch/out/cells.csv" | sort)"
 }
 
 wrong_library() {
+    ends 1 "${compare[@]}" mpi-shm -k messages -s 8 --only mpich \
+        --env weft:OMPI_MCA_pml=ob1 --env weft:OMPI_MCA_coll_ucc_enable=0
+    contains "$out" '^# failed: mpi-shm: messages: weft did not use Weft'
     ends 1 "${compare[@]}" ucp-shm -k tags -s 8 --env "ucx:LD_LIBRARY_PATH=$builddir/.libs"
     contains "$out" '^# failed: ucp-shm: tags: ucx used .*, not the one in'
 }

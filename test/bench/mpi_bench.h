@@ -2,6 +2,11 @@
 #ifndef BENCH_MPI_BENCH_H
 #define BENCH_MPI_BENCH_H
 
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+
+#include <dlfcn.h>
 #include <errno.h>
 #include <mpi.h>
 #include <stdarg.h>
@@ -26,6 +31,16 @@ typedef struct timing {
 } timing_t;
 
 static int me, ranks;
+
+/* Names the files that would carry this job's messages and collectives, where it has them. */
+static void note_libraries(void)
+{
+    static const char *const symbols[] = { "ucp_worker_create", "ucc_context_create" };
+    Dl_info info;
+    for (int i = 0; me == 0 && i < COUNT(symbols); i++)
+        if (dladdr(dlsym(RTLD_DEFAULT, symbols[i]), &info))
+            fprintf(stderr, "# library: %s\n", info.dli_fname);
+}
 
 static int by_value(const void *a, const void *b)
 {

@@ -305,6 +305,7 @@ int main(int argc, char **argv)
         fprintf(stderr, "mpi_collectives: no memory for two buffers of %zu bytes\n", room);
         MPI_Abort(WORLD, 1);
     }
+    note_libraries();
     if (me == 0)
         puts("collective,ranks,buffers,bytes,time_us,calls");
     for (int kind = 0; kind < COUNT(collectives); kind++)

@@ -292,6 +292,7 @@ int main(int argc, char **argv)
     }
     require_all_known(tests, known);
 
+    note_libraries();
     if (listed(tests, names[START]))
         report_start(init);
     if (me == 0)

@@ -188,8 +188,13 @@ static size_t count_wrong(const rank_t *rank)
     if (rank->index && (rank->kind == REDUCE || rank->kind == GATHER))
         return 0;
     CUDA(cuMemcpyDtoH(rank->host, (CUdeviceptr)rank->dst, count * sizeof(float)));
-    for (size_t at = 0; at < count; at++)
-        wrong += rank->host[at] != (float)expected(rank, at);
+    for (size_t start = 0; start < count; start += rank->count) {
+        const float *block = rank->host + start;
+        bool repeats = rank->count > PERIOD &&
+                       memcmp(block, block + PERIOD, (rank->count - PERIOD) * sizeof *block) == 0;
+        for (size_t at = 0; at < (repeats ? PERIOD : rank->count); at++)
+            wrong += block[at] != (float)expected(rank, start + at);
+    }
     return wrong;
 }
 
@@ -296,10 +301,10 @@ static void give_back(const rank_t *rank, size_t buffer, void *memory, void *han
 
 static void time_buffers(rank_t *rank, size_t buffer)
 {
-    size_t room = NCCL_WIN_REQUIRED_ALIGNMENT;
+    size_t room = 0, unit = NCCL_WIN_REQUIRED_ALIGNMENT;
     for (unsigned i = 0; i < sizes.count; i++)
-        while (room < sizes.items[i])
-            room *= 2;
+        if (room < sizes.items[i])
+            room = (sizes.items[i] + unit - 1) / unit * unit;
     void *handles[2] = { NULL };
     rank->src = take(rank, buffer, room, &handles[0]);
     rank->dst = take(rank, buffer, room, &handles[1]);
@@ -307,7 +312,7 @@ static void time_buffers(rank_t *rank, size_t buffer)
     if (!rank->host)
         err(1, "cannot allocate %zu bytes", room);
     for (size_t at = 0; at < room / sizeof(float); at++)
-        rank->host[at] = (float)input(rank->index, at);
+        rank->host[at] = at < PERIOD ? (float)input(rank->index, at) : rank->host[at - PERIOD];
     CUDA(cuMemcpyHtoDAsync((CUdeviceptr)rank->src, rank->host, room, rank->stream));
     CUDA(cuStreamSynchronize(rank->stream));
 

@@ -2,8 +2,8 @@
 # Gives a test a network of its own. Source it first: it starts the test again in new namespaces,
 # where this host is `login`. If the kernel allows none, $no_network says why.
 #
-# After `make_hosts`, `node1` and `node2` are two more hosts on a bridge, and $remote_shell reaches
-# them as ssh would.
+# After `make_hosts [COUNT]`, `node1`, `node2` and so on are more hosts on a bridge, two by default,
+# and $remote_shell reaches them as ssh would.
 no_network=
 if [[ -z ${WEFT_TEST_ISOLATED:-} ]]; then
     isolate=(unshare --net --mount --uts)
@@ -29,7 +29,7 @@ make_hosts() {
     ip address add 192.0.2.10/24 dev eth0
     echo '192.0.2.10 login' >>"$scratch/hosts"
     local i
-    for i in 1 2; do
+    for ((i = 1; i <= ${1:-2}; i++)); do
         ip netns add "node$i"
         ip link add "port$i" up master eth0 type veth peer name eth0 netns "node$i"
         ip -n "node$i" address add "192.0.2.$i/24" dev eth0

@@ -1,6 +1,7 @@
-"""Under torchrun: the median time of one step of DDP, for each backend and size of model."""
+"""Under torchrun: the median time of one step of DDP, for each backend and size of model, as CSV."""
 
 import argparse
+import ctypes
 import statistics
 import time
 
@@ -10,6 +11,23 @@ from pytorch_model import batch, start, train_step, transformer
 from torch.nn.parallel import DistributedDataParallel
 
 WARM_UP = 3
+
+
+def nccl_library() -> str:
+    """The file in which the loader finds NCCL's calls first, as it did for PyTorch."""
+    process, info = ctypes.CDLL(None), (ctypes.c_char_p * 4)()
+    if hasattr(process, "ncclAllReduce"):
+        process.dladdr(process.ncclAllReduce, info)
+    return str(info[0].decode()) if info[0] else "PyTorch's own"
+
+
+def check_replicas(model: torch.nn.Module) -> None:
+    """The ranks have different data, so their models stay equal only if all got the same sums."""
+    total = torch.stack([part.detach().double().sum() for part in model.parameters()]).cpu()
+    highest = total.clone()
+    dist.all_reduce(highest, dist.ReduceOp.MAX)
+    if not torch.equal(total, highest):
+        raise SystemExit(f"rank {dist.get_rank()}: the model differs from another rank's")
 
 
 def time_steps(backend: str, width: int, steps: int, device: torch.device) -> None:
@@ -27,11 +45,12 @@ def time_steps(backend: str, width: int, steps: int, device: torch.device) -> No
         times.append(time.perf_counter() - began)
     slowest = torch.tensor(times[WARM_UP:])
     dist.all_reduce(slowest, dist.ReduceOp.MAX)
+    if backend != "none":
+        check_replicas(model)
     if dist.get_rank() == 0:
-        milliseconds = 1000 * statistics.median(slowest.tolist())
+        microseconds = 1e6 * statistics.median(slowest.tolist())
         print(
-            f"{dist.get_world_size()} ranks, {backend}, {parameters / 1e6:.1f} M parameters: "
-            f"{milliseconds:.2f} ms a step, loss {loss:.5f}",
+            f"{parameters / 1e6:.1f} M parameters,{microseconds:.0f},{backend},{loss:.5f}",
             flush=True,
         )
 
@@ -44,6 +63,8 @@ def main() -> None:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     arguments = parser.parse_args()
     device = start("gloo", arguments.device)
+    if dist.get_rank() == 0:
+        print(f"# library: {nccl_library()}\nmodel,time_us,backend,loss", flush=True)
     for width in arguments.widths:
         for backend in arguments.backends:
             time_steps(backend, width, arguments.steps, device)

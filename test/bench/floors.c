@@ -1,0 +1,230 @@
+/* What this machine allows two processes with private buffers, and no library in the way: no
+ * matching, no requests, and both know what comes. A row is the time of the quickest method. */
+#include "tools/perf/buffer.h"
+#include "tools/perf/cli.h"
+#include "tools/perf/job.h"
+#include "ucs/clock.h"
+#include "ucs/cpu.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+enum { RING = 256 << 10, PIECE = 16 << 10, BURST = 64 << 10, MOST_MERGED = 128 };
+
+typedef struct line {
+    _Alignas(128) _Atomic uint64_t value;
+} line_t;
+
+/* Each rank writes only its own. A slot of the ring starts with the number of its piece. */
+static struct {
+    line_t taken, halves;
+    pid_t pid;
+    _Alignas(4096) char ring[RING];
+} * shared;
+
+static const char *const transports[] = { "shm", "tcp" };
+static perf_sizes_t sizes;
+static uint64_t budget = 10 * UCS_MSEC;
+static bool over_tcp;
+
+static unsigned me;
+static int connection;
+static char *out, *in; /* at the same addresses in both ranks */
+static size_t size;
+
+/* Each of these moves `count` messages, all from one rank or from the two in turns. */
+typedef void method_t(uint64_t count, bool alternates);
+
+static bool receives(uint64_t message, bool alternates)
+{
+    return me != (alternates && message % 2);
+}
+
+typedef struct cursor {
+    char *ring;
+    size_t at, stride;
+    uint64_t pieces, limit; /* so far, and before the other rank must be asked or told */
+} cursor_t;
+
+static _Atomic uint64_t *next_slot(cursor_t *cursor)
+{
+    char *slot = cursor->ring + cursor->at;
+    cursor->at = cursor->at + 2 * cursor->stride > RING ? 0 : cursor->at + cursor->stride;
+    cursor->pieces++;
+    return (_Atomic uint64_t *)slot;
+}
+
+/* Two copies, one by each core, in pieces that overlap. A short message is part of a cache line. */
+static void through_ring(uint64_t count, bool alternates)
+{
+    size_t length = size, piece = ucs_min(length, ucs_min(ucs_max(length / 4, 1024), PIECE));
+    size_t stride = ucs_align_up(sizeof(uint64_t) + piece, alternates || piece > 24 ? 64 : 16);
+    uint64_t slots = RING / stride;
+    cursor_t writer = { shared[me].ring, 0, stride }, reader = { shared[!me].ring, 0, stride };
+    for (uint64_t i = 0; i < count; i++)
+        for (size_t at = 0; at == 0 || at < length; at += ucs_max(piece, 1))
+            if (receives(i, alternates)) {
+                _Atomic uint64_t *slot = next_slot(&reader);
+                while (atomic_load_explicit(slot, memory_order_acquire) != reader.pieces)
+                    ucs_cpu_relax();
+                memcpy(in + at, slot + 1, ucs_min(piece, length - at));
+                if (reader.pieces > reader.limit) {
+                    atomic_store_explicit(&shared[me].taken.value, reader.pieces,
+                                          memory_order_release);
+                    reader.limit = reader.pieces + slots / 4;
+                }
+            } else {
+                while (writer.pieces == writer.limit)
+                    writer.limit = atomic_load(&shared[!me].taken.value) + slots;
+                _Atomic uint64_t *slot = next_slot(&writer);
+                memcpy(slot + 1, out + at, ucs_min(piece, length - at));
+                atomic_store_explicit(slot, writer.pieces, memory_order_release);
+            }
+}
+
+/* One copy by the kernel, half on each core. */
+static void by_halves(uint64_t count, bool alternates)
+{
+    for (uint64_t i = 0; i < count; i++) {
+        bool reads = receives(i, alternates);
+        size_t start = reads ? size / 2 : 0, length = reads ? size - start : size / 2;
+        struct iovec from = { out + start, length }, to = { in + start, length };
+        if ((reads ? process_vm_readv(shared[!me].pid, &to, 1, &from, 1, 0)
+                   : process_vm_writev(shared[!me].pid, &from, 1, &to, 1, 0)) < 0)
+            perf_die("cannot copy between processes: %s", strerror(errno));
+        atomic_store_explicit(&shared[me].halves.value, i + 1, memory_order_release);
+        while (alternates && atomic_load(&shared[!me].halves.value) <= i)
+            ucs_cpu_relax();
+    }
+}
+
+/* Short messages of a stream share a system call, and long ones go in pieces that overlap. */
+static void through_socket(uint64_t count, bool alternates)
+{
+    size_t each = ucs_max(size, 1);
+    uint64_t merged = alternates ? 1 : ucs_max(ucs_min(BURST / each, MOST_MERGED), 1);
+    for (uint64_t i = 0; i < count; i += merged)
+        for (size_t at = 0, length = ucs_min(merged, count - i) * each; at < length;) {
+            ssize_t done =
+                receives(i, alternates)
+                    ? recv(connection, in + at, length - at, MSG_DONTWAIT)
+                    : send(connection, out + at, ucs_min(length - at, 4 * BURST), MSG_DONTWAIT);
+            if (done == 0 || (done < 0 && errno != EAGAIN))
+                perf_die("the connection failed");
+            at += ucs_max(done, 0);
+        }
+}
+
+typedef struct trial {
+    method_t *method;
+    bool alternates;
+} trial_t;
+
+static uint64_t run(void *argument, uint64_t count)
+{
+    const trial_t *trial = argument;
+    memset(shared[me].ring, 0, RING);
+    shared[me].taken.value = shared[me].halves.value = 0;
+    perf_job_barrier();
+    uint64_t since = ucs_now();
+    trial->method(count << trial->alternates, trial->alternates);
+    uint64_t time = ucs_now() - since;
+    perf_job_barrier();
+    return time;
+}
+
+static double measure(trial_t trial)
+{
+    memset(in, 0, size);
+    bool is_long = size > 16 << 20;
+    uint64_t count = is_long ? 1 : perf_job_calibrate(run, &trial, budget / 2), time = UINT64_MAX;
+    for (int left = is_long ? 1 : 3; left > 0; left--) {
+        uint64_t own = perf_job_max(run(&trial, count));
+        time = ucs_min(time, own);
+    }
+    if ((me || trial.alternates) && memcmp(in, out, size) != 0)
+        perf_die("a message of %zu bytes is wrong", size);
+    return (double)time / (count << trial.alternates);
+}
+
+static bool spin(void *unused)
+{
+    return !unused;
+}
+
+static void connect_ranks(int listener)
+{
+    struct sockaddr_in address;
+    getsockname(listener, (struct sockaddr *)&address, &(socklen_t){ sizeof address });
+    connection = me ? socket(AF_INET, SOCK_STREAM, 0) : accept(listener, NULL, NULL);
+    if (connection < 0 || (me && connect(connection, (struct sockaddr *)&address, sizeof address)))
+        perf_die("cannot connect: %s", strerror(errno));
+    setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+}
+
+static void apply(void *unused, int key, const char *value)
+{
+    (void)unused;
+    if (key == 'x')
+        over_tcp = perf_parse_name(value, PERF_NAMES(transports));
+    else if (key == 's')
+        perf_sizes_parse(&sizes, value);
+    else
+        budget = perf_parse_seconds(value);
+}
+
+int main(int argc, char **argv)
+{
+    static const perf_option_t options[] = { { 'x', "transport", "NAME", "shm (default) or tcp" },
+                                             { 's', "sizes", "LIST", "as in ucx_perftest (8)" },
+                                             { 'm', "time", "SECONDS",
+                                               "how long to time each method (0.01)" },
+                                             { 0 } };
+    if (perf_parse(&(perf_cli_t){ "Usage: floors [OPTION]...\n", options, apply }, NULL, argc,
+                   argv) < argc)
+        perf_refuse("unexpected '%s'", argv[argc - 1]);
+    if (!sizes.count)
+        apply(NULL, 's', "8");
+    struct sockaddr_in loopback = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    shared =
+        mmap(NULL, 2 * sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared == MAP_FAILED || bind(listener, (struct sockaddr *)&loopback, sizeof loopback) ||
+        listen(listener, 1))
+        perf_die("cannot prepare the ranks' meeting: %s", strerror(errno));
+    perf_buffer_t source = perf_buffer_alloc(UCS_MEMORY_TYPE_HOST, sizes.largest + BURST);
+    perf_buffer_t target = perf_buffer_alloc(UCS_MEMORY_TYPE_HOST, source.size);
+    out = source.data;
+    in = target.data;
+
+    perf_job_fork(2);
+    perf_job_place(NULL, UCS_MEMORY_TYPE_HOST);
+    perf_job.progress = spin;
+    shared[me = perf_job.rank].pid = getpid();
+    prctl(PR_SET_PTRACER, getppid()); /* under Yama, lets the other rank copy */
+    perf_buffer_fill(&source, 0, source.size, "Seventeen letters", 17);
+    connect_ranks(listener);
+    if (me)
+        puts("test,bytes,time_us");
+    for (size_t i = 0; i < 2 * sizes.count; i++) {
+        bool alternates = i < sizes.count;
+        size = sizes.bytes[i % sizes.count];
+        double time = measure((trial_t){ over_tcp ? through_socket : through_ring, alternates });
+        if (!over_tcp && size >= 4096) {
+            double other = measure((trial_t){ by_halves, alternates });
+            time = ucs_min(time, other);
+        }
+        if (me)
+            printf("%s,%zu,%.6f\n", alternates ? "latency" : "stream", size, time / 1e3);
+    }
+    perf_buffer_free(&source);
+    perf_buffer_free(&target);
+    return perf_job_finish(EXIT_SUCCESS);
+}
