@@ -183,8 +183,7 @@ static ucs_status_t step_atomic(ucp_request_t *request)
     if (exchange->rkey->host_view && !(direct_access(atomic) & ~exchange->rkey->access)) {
         uint64_t old;
         apply(atomic, ucp_rkey_pointer(exchange->rkey, atomic->place.address), &old);
-        return ucp_iter_unpack(&request->data, request->worker->context, 0, &old,
-                               request->data.length);
+        return ucp_iter_unpack(&request->data, 0, &old, request->data.length);
     }
     if (suits_device(request))
         return post_to_device(request);

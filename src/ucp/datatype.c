@@ -210,32 +210,21 @@ UCS_INLINE void copy_host_iov(ucp_iter_t *iter, size_t offset, char *packed, siz
     }
 }
 
-UCS_INLINE ucs_status_t copy_pieces(ucp_iter_t *iter, const struct ucp_context *context,
-                                    size_t offset, char *packed, size_t length, bool packs)
+/* What is not plain, and not generic. */
+UCS_INLINE ucs_status_t copy_pieces(ucp_iter_t *iter, size_t offset, char *packed, size_t length,
+                                    bool packs)
 {
-    ucs_status_t status = UCS_OK;
-
-    if (iter->memory.type == UCS_MEMORY_TYPE_HOST && iter->dt_class == UCP_CLASS_IOV && length) {
+    if (iter->memory.type != UCS_MEMORY_TYPE_HOST)
+        return ucp_stage_copy(iter, offset, packed, length, packs);
+    if (length)
         copy_host_iov(iter, offset, packed, length, packs);
-        return UCS_OK;
-    }
-    if (iter->memory.type != UCS_MEMORY_TYPE_HOST && ucp_stage_open(iter, offset, length, packs))
-        return packs ? ucp_stage_pack(iter, offset, packed, length)
-                     : ucp_stage_unpack(iter, offset, packed, length);
-    for (size_t done = 0, step; status == UCS_OK && done < length; done += step) {
-        ucp_dt_iov_t piece = ucp_iter_piece(iter, offset + done);
-        step = ucs_min(piece.length, length - done);
-        status = packs ? ucp_context_copy(context, iter->memory, packed + done, piece.buffer, step)
-                       : ucp_context_copy(context, iter->memory, piece.buffer, packed + done, step);
-    }
-    return status;
+    return UCS_OK;
 }
 
-ucs_status_t ucp_iter_pack_any(ucp_iter_t *iter, const struct ucp_context *context, size_t offset,
-                               void *to, size_t *length)
+ucs_status_t ucp_iter_pack_any(ucp_iter_t *iter, size_t offset, void *to, size_t *length)
 {
     if (iter->dt_class != UCP_CLASS_GENERIC)
-        return copy_pieces(iter, context, offset, to, *length, true);
+        return copy_pieces(iter, offset, to, *length, true);
 
     size_t room = *length, done = 0;
     bool reaches_end = offset + room == iter->length;
@@ -253,11 +242,10 @@ ucs_status_t ucp_iter_pack_any(ucp_iter_t *iter, const struct ucp_context *conte
     return UCS_OK;
 }
 
-ucs_status_t ucp_iter_unpack_any(ucp_iter_t *iter, const struct ucp_context *context, size_t offset,
-                                 const void *from, size_t length)
+ucs_status_t ucp_iter_unpack_any(ucp_iter_t *iter, size_t offset, const void *from, size_t length)
 {
     if (iter->dt_class != UCP_CLASS_GENERIC)
-        return copy_pieces(iter, context, offset, (char *)from, length, false);
+        return copy_pieces(iter, offset, (char *)from, length, false);
     return length ? iter->generic.type->ops.unpack(iter->generic.state, offset, from, length)
                   : UCS_OK;
 }

@@ -80,10 +80,8 @@ UCS_INLINE bool ucp_iter_is_plain(const ucp_iter_t *iter)
 ucs_status_t ucp_iter_open_any(ucp_iter_t *iter, ucp_context_h context, const void *buffer,
                                size_t count, const ucp_request_param_t *param, bool packs);
 ucs_status_t ucp_iter_close_any(ucp_iter_t *iter);
-ucs_status_t ucp_iter_pack_any(ucp_iter_t *iter, const struct ucp_context *context, size_t offset,
-                               void *to, size_t *length);
-ucs_status_t ucp_iter_unpack_any(ucp_iter_t *iter, const struct ucp_context *context, size_t offset,
-                                 const void *from, size_t length);
+ucs_status_t ucp_iter_pack_any(ucp_iter_t *iter, size_t offset, void *to, size_t *length);
+ucs_status_t ucp_iter_unpack_any(ucp_iter_t *iter, size_t offset, const void *from, size_t length);
 
 /* Takes the datatype, memory type and handle from `param`. `packs`: the buffer will be read.
  * The iterator can be closed whatever the result. */
@@ -110,20 +108,19 @@ UCS_INLINE ucs_status_t ucp_iter_close(ucp_iter_t *iter)
 
 /* Packs up to `*length` bytes from `offset`, and sets it to how many it did: fewer only if a
  * generic datatype stops short of the end, and then at least one. */
-UCS_INLINE ucs_status_t ucp_iter_pack(ucp_iter_t *iter, const struct ucp_context *context,
-                                      size_t offset, void *to, size_t *length)
+UCS_INLINE ucs_status_t ucp_iter_pack(ucp_iter_t *iter, size_t offset, void *to, size_t *length)
 {
     if (!ucp_iter_is_plain(iter) || !*length)
-        return ucp_iter_pack_any(iter, context, offset, to, length);
+        return ucp_iter_pack_any(iter, offset, to, length);
     ucs_copy(to, iter->buffer + offset, *length);
     return UCS_OK;
 }
 
-UCS_INLINE ucs_status_t ucp_iter_unpack(ucp_iter_t *iter, const struct ucp_context *context,
-                                        size_t offset, const void *from, size_t length)
+UCS_INLINE ucs_status_t ucp_iter_unpack(ucp_iter_t *iter, size_t offset, const void *from,
+                                        size_t length)
 {
     if (!ucp_iter_is_plain(iter) || !length)
-        return ucp_iter_unpack_any(iter, context, offset, from, length);
+        return ucp_iter_unpack_any(iter, offset, from, length);
     ucs_copy(iter->buffer + offset, from, length);
     return UCS_OK;
 }
@@ -153,11 +150,13 @@ const ucp_mem_t *ucp_iter_mem(const ucp_iter_t *iter);
 
 /* --- stage.c, for packing and unpacking GPU memory --- */
 
-/* Whether this piece goes through the stage; if not, it is best copied by itself. */
-bool ucp_stage_open(ucp_iter_t *iter, size_t offset, size_t length, bool packs);
-/* Reads ahead, and closes the stage at the end of the data. */
-ucs_status_t ucp_stage_pack(ucp_iter_t *iter, size_t offset, char *to, size_t length);
-ucs_status_t ucp_stage_unpack(ucp_iter_t *iter, size_t offset, const char *from, size_t length);
+/* Host memory for at least one byte from `offset` on: it has the data if the stage `packs`, and
+ * takes it otherwise. */
+ucs_status_t ucp_stage_view(ucp_iter_t *iter, size_t offset, bool packs, ucp_dt_iov_t *view);
+/* So much of that view is done with. At the end of the data this closes the stage. */
+ucs_status_t ucp_stage_advance(ucp_iter_t *iter, size_t offset, size_t length);
+ucs_status_t ucp_stage_copy(ucp_iter_t *iter, size_t offset, char *packed, size_t length,
+                            bool packs);
 /* Until the next piece, the GPU then leaves the buffer alone. Accepts any iterator. */
 ucs_status_t ucp_stage_rest(ucp_iter_t *iter);
 ucs_status_t ucp_stage_close(ucp_iter_t *iter);

@@ -5,15 +5,22 @@
 #include "ucs/gpu/batch.h"
 #include "ucs/log.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 /* Below this, the way through the host takes about as long as opening a buffer would. */
 #define WARN_FROM (1 << 20)
 
+/* Short copies that start between two polls share a batch, and so the question of their end. */
+#define BATCH_COPIES 16
+#define SHORT_COPY (4 << 20)
+
 typedef struct {
-    ucs_list_t link; /* on ep->copies.running */
-    ucs_gpu_batch_t *batch;
+    ucs_list_t link;        /* on ep->copies.running */
+    ucs_gpu_batch_t *batch; /* the last copy that has it returns it */
+    ucs_memory_t gpu;
+    bool is_last;
     ucp_request_t *request;
     bool is_lent;
 } copy_t;
@@ -32,6 +39,38 @@ static bool is_own_process(const struct ucp_ep *ep)
     return ep->peer.pid == ep->worker->identity.pid;
 }
 
+/* Whether the message before this one is under way directly, and so holds its allocation open. */
+static bool follows_direct(const ucp_request_t *request)
+{
+    const ucs_list_t *active = &request->ep->active;
+    const ucp_request_t *last = ucs_container_of(active->prev, ucp_request_t, link);
+
+    return !ucs_list_is_empty(active) && last->data.memory.type == request->data.memory.type &&
+           last->exchange.is_send == request->exchange.is_send && !last->data.opening &&
+           ucp_variant_is_direct(last->exchange.variant);
+}
+
+/* Messages of one allocation that are under way together share its opening, but nothing tells how
+ * many will follow. So it counts as paid once those since the last progress would have cost as much
+ * through the host, and for as long as they keep coming. */
+static bool is_paid_for(const ucp_request_t *request, double opening)
+{
+    const ucp_iter_t *data = &request->data;
+    const uct_md_t *copier = request->worker->context->copiers[data->memory.type];
+    ucp_burst_t *burst = &request->ep->copies.bursts[request->exchange.is_send];
+    uint64_t id;
+
+    if (ucs_gpu_runtime(data->memory.type, NULL)->allocation_id(data->buffer, &id))
+        return false;
+    if (id != burst->allocation)
+        *burst = (ucp_burst_t){ id };
+    else if (burst->spent >= opening || follows_direct(request))
+        return true;
+    burst->spent += 2 * (copier->direct.fixed + copier->direct.per_byte * (double)data->length);
+    ucp_ep_schedule(request->ep);
+    return false;
+}
+
 void ucp_gpu_assess(ucp_request_t *request)
 {
     ucp_iter_t *data = &request->data;
@@ -40,11 +79,12 @@ void ucp_gpu_assess(ucp_request_t *request)
     if (!md || data->dt_class != UCP_CLASS_CONTIG)
         return;
     const uct_region_t region = { data->buffer, data->length, data->memory };
-    data->opening = md->memory_types & UCS_BIT(data->memory.type)
-                        ? ucp_opening_of(md->transport->open_cost(md, &region))
-                        : UCP_OPENING_NEVER;
-    if (data->opening != UCP_OPENING_NEVER && is_own_process(request->ep))
-        data->opening = 0;
+    double cost = md->memory_types & UCS_BIT(data->memory.type)
+                      ? md->transport->open_cost(md, &region)
+                      : INFINITY;
+    if (cost > 0 && cost < INFINITY && (is_own_process(request->ep) || is_paid_for(request, cost)))
+        cost = 0;
+    data->opening = ucp_opening_of(cost);
 }
 
 unsigned ucp_gpu_turn(const ucp_request_t *request)
@@ -90,21 +130,40 @@ void ucp_gpu_warn_if_slow(const ucp_request_t *request, size_t length)
                      length, ep->peer.pid, why_slow(request));
 }
 
+/* The latest copy, if its batch takes another on this GPU. */
+static copy_t *joinable(ucp_ep_h ep, ucs_memory_t gpu)
+{
+    if (ucs_list_is_empty(&ep->copies.running))
+        return NULL;
+    copy_t *latest = ucs_container_of(ep->copies.running.prev, copy_t, link);
+    return latest->batch->unsealed && latest->gpu.device == gpu.device &&
+                   latest->gpu.ordinal == gpu.ordinal
+               ? latest
+               : NULL;
+}
+
 ucs_status_t ucp_gpu_copy(ucp_request_t *request, ucs_memory_t gpu, void *to, const void *from,
                           size_t length, bool is_lent)
 {
     ucp_ep_h ep = request->ep;
-    copy_t *copy = malloc(sizeof *copy);
-    ucs_gpu_batch_t *batch = copy ? ucs_gpu_batch_take(gpu, false) : NULL;
-    ucs_status_t status = batch ? ucs_gpu_batch_copy(batch, to, from, length)
-                                : ucs_memory_copy(gpu, to, from, length);
+    copy_t *copy = malloc(sizeof *copy), *joined = length < SHORT_COPY ? joinable(ep, gpu) : NULL;
+    ucs_gpu_batch_t *batch = joined ? joined->batch : NULL;
+    ucs_status_t status = !copy    ? UCS_ERR_NO_MEMORY
+                          : joined ? UCS_OK
+                                   : ucs_gpu_batch_take(gpu, false, &batch);
 
-    if (!batch || status != UCS_OK) {
-        ucs_gpu_batch_return(batch);
+    if (status == UCS_OK)
+        status = ucs_gpu_batch_copy(batch, to, from, length);
+    if (status != UCS_OK) {
+        ucs_gpu_batch_return(joined ? NULL : batch);
         free(copy);
         return status;
     }
-    *copy = (copy_t){ .batch = batch, .request = request, .is_lent = is_lent };
+    if (joined)
+        joined->is_last = false;
+    if (length >= SHORT_COPY || batch->unsealed == BATCH_COPIES)
+        ucs_gpu_batch_seal(batch);
+    *copy = (copy_t){ { 0 }, batch, gpu, true, request, is_lent };
     ucs_list_append(&ep->copies.running, &copy->link);
     ep->copies.started++;
     ep->worker->has_gpu_copies = true;
@@ -126,12 +185,17 @@ static ucs_status_t finish_landing(ucp_ep_h ep)
 
 ucs_status_t ucp_gpu_land(ucp_ep_h ep, const ucp_iter_t *place, const void *from, bool is_last)
 {
+    ucs_gpu_batch_t *batch = NULL;
     size_t length = place->length;
-    ucs_gpu_batch_t *batch =
-        is_last || length > UCS_GPU_ROOM ? NULL : ucs_gpu_batch_take(place->memory, true);
-    ucs_status_t status =
-        batch ? ucs_gpu_batch_copy(batch, place->buffer, memcpy(batch->room, from, length), length)
-              : ucs_memory_copy(place->memory, place->buffer, from, length);
+    ucs_status_t status = is_last || length > UCS_GPU_ROOM
+                              ? ucs_memory_copy(place->memory, place->buffer, from, length)
+                              : ucs_gpu_batch_take(place->memory, true, &batch);
+
+    if (batch) {
+        status =
+            ucs_gpu_batch_copy(batch, place->buffer, memcpy(batch->room, from, length), length);
+        ucs_gpu_batch_seal(batch);
+    }
     ucs_status_t earlier = finish_landing(ep);
 
     ep->copies.landing = batch;
@@ -149,7 +213,8 @@ static ucp_request_t *end_copy(ucp_ep_h ep, copy_t *copy, ucs_status_t status)
     if (copy->is_lent && !ucp_ep_give_back(ep))
         ucp_request_note(request, UCS_ERR_CONNECTION_RESET);
     request->exchange.transfers--;
-    ucs_gpu_batch_return(copy->batch);
+    if (copy->is_last)
+        ucs_gpu_batch_return(copy->batch);
     free(copy);
     return request;
 }
@@ -159,6 +224,9 @@ unsigned ucp_gpu_poll(ucp_ep_h ep)
     /* Those that callbacks start wait for the next turn. */
     const uint64_t first = ep->copies.ended, last = ep->copies.started;
 
+    ep->copies.bursts[0].spent = ep->copies.bursts[1].spent = 0;
+    if (last > first)
+        ucs_gpu_batch_seal(ucs_container_of(ep->copies.running.prev, copy_t, link)->batch);
     ucs_list_for_each_safe (link, &ep->copies.running) {
         copy_t *copy = ucs_container_of(link, copy_t, link);
         ucs_status_t status =

@@ -7,8 +7,7 @@
 static void unpack(ucp_request_t *request, size_t offset, const void *data, size_t length)
 {
     if (request->result == UCS_OK)
-        request->result =
-            ucp_iter_unpack(&request->data, request->worker->context, offset, data, length);
+        request->result = ucp_iter_unpack(&request->data, offset, data, length);
 }
 
 ucs_status_t ucp_receive(ucp_request_t *request, ucp_ep_h ep, const ucp_arrival_t *arrival)

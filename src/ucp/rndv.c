@@ -66,7 +66,7 @@ ucs_status_t ucp_rndv_offer(ucp_request_t *request)
     if (is_direct && request->data.dt_class == UCP_CLASS_CONTIG)
         offer->address = (uintptr_t)request->data.buffer;
     if (carries_data)
-        status = ucp_iter_pack(&request->data, request->worker->context, 0, offer + 1, &size);
+        status = ucp_iter_pack(&request->data, 0, offer + 1, &size);
     else
         memcpy(offer + 1, key.bytes, size);
     if (status != UCS_OK)

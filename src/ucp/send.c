@@ -42,8 +42,7 @@ static ucs_status_t send_piece(ucp_request_t *request, bool is_first)
     if (!room)
         return UCS_ERR_NO_RESOURCE;
 
-    ucs_status_t status =
-        ucp_iter_pack(&request->data, request->worker->context, exchange->offset, room, &size);
+    ucs_status_t status = ucp_iter_pack(&request->data, exchange->offset, room, &size);
     if (status != UCS_OK)
         return status;
     ucp_request_commit(request, id, head + size);

@@ -1,13 +1,10 @@
-/* GPU memory on its way into and out of messages. A copy costs the same for one fragment as for
- * thirty, so data passes through two pinned blocks: the GPU fills or empties one while the
- * processor works on the other. A call waits for one block's copy at most. */
+/* GPU memory on its way into and out of messages, or to a transport that takes only host memory. A
+ * copy costs the same for one fragment as for thirty, so data passes through two pinned blocks: the
+ * GPU fills or empties one while the processor works on the other. */
 #include "ucp/datatype.h"
 #include "ucs/gpu/batch.h"
 
 #include <stdlib.h>
-
-/* A first piece that is shorter is taken to be the whole message. */
-#define SHORT_MESSAGE 4096
 
 typedef struct {
     ucs_gpu_batch_t *batch;
@@ -27,22 +24,20 @@ static void close_stage(ucp_iter_t *iter)
     iter->is_staged = false;
 }
 
-bool ucp_stage_open(ucp_iter_t *iter, size_t offset, size_t length, bool packs)
+static ucs_status_t open_stage(ucp_iter_t *iter, bool packs)
 {
-    bool is_all = offset + length == iter->length || (!offset && length < SHORT_MESSAGE);
+    ucp_stage_t *stage = iter->stage = malloc(sizeof *stage);
 
-    if (iter->is_staged || !length || (is_all && iter->dt_class == UCP_CLASS_CONTIG))
-        return iter->is_staged;
-    iter->stage = malloc(sizeof *iter->stage);
-    if (!iter->stage)
-        return false;
-    *iter->stage = (ucp_stage_t){ { ucs_gpu_batch_take(iter->memory, true) },
-                                  { ucs_gpu_batch_take(iter->memory, true) },
-                                  packs };
+    if (!stage)
+        return UCS_ERR_NO_MEMORY;
+    *stage = (ucp_stage_t){ .packs = packs };
     iter->is_staged = true;
-    if (!iter->stage->near.batch || !iter->stage->far.batch)
+    ucs_status_t status = ucs_gpu_batch_take(iter->memory, true, &stage->near.batch);
+    if (status == UCS_OK)
+        status = ucs_gpu_batch_take(iter->memory, true, &stage->far.batch);
+    if (status != UCS_OK)
         close_stage(iter);
-    return iter->is_staged;
+    return status;
 }
 
 static ucs_status_t start_copy(ucp_iter_t *iter, const block_t *block)
@@ -56,6 +51,7 @@ static ucs_status_t start_copy(ucp_iter_t *iter, const block_t *block)
         status = iter->stage->packs ? ucs_gpu_batch_copy(block->batch, room, piece.buffer, step)
                                     : ucs_gpu_batch_copy(block->batch, piece.buffer, room, step);
     }
+    ucs_gpu_batch_seal(block->batch);
     return status;
 }
 
@@ -91,20 +87,6 @@ static ucs_status_t read_at(ucp_iter_t *iter, size_t offset)
     return status == UCS_OK ? read_ahead(iter, stage->near.offset + stage->near.length) : status;
 }
 
-ucs_status_t ucp_stage_pack(ucp_iter_t *iter, size_t offset, char *to, size_t length)
-{
-    const block_t *near = &iter->stage->near;
-
-    for (size_t step; length; offset += step, to += step, length -= step) {
-        ucs_status_t status = holds(near, offset) ? UCS_OK : read_at(iter, offset);
-        if (status != UCS_OK)
-            return status;
-        step = ucs_min(length, near->offset + near->length - offset);
-        memcpy(to, near->batch->room + (offset - near->offset), step);
-    }
-    return offset == iter->length ? ucp_stage_close(iter) : UCS_OK;
-}
-
 static ucs_status_t write_behind(ucp_iter_t *iter)
 {
     ucp_stage_t *stage = iter->stage;
@@ -115,21 +97,47 @@ static ucs_status_t write_behind(ucp_iter_t *iter)
     return status == UCS_OK ? ucs_gpu_batch_wait(stage->near.batch) : status;
 }
 
-ucs_status_t ucp_stage_unpack(ucp_iter_t *iter, size_t offset, const char *from, size_t length)
+ucs_status_t ucp_stage_view(ucp_iter_t *iter, size_t offset, bool packs, ucp_dt_iov_t *view)
 {
-    block_t *near = &iter->stage->near;
+    ucs_status_t status = iter->is_staged ? UCS_OK : open_stage(iter, packs);
+    if (status != UCS_OK)
+        return status;
 
-    for (size_t step; length; offset += step, from += step, length -= step) {
-        bool has_room = near->length < UCS_GPU_ROOM && offset == near->offset + near->length;
-        ucs_status_t status = has_room ? UCS_OK : write_behind(iter);
-        if (status != UCS_OK)
-            return status;
-        near->offset = offset - near->length;
-        step = ucs_min(length, UCS_GPU_ROOM - near->length);
-        memcpy(near->batch->room + near->length, from, step);
-        near->length += step;
+    block_t *near = &iter->stage->near;
+    if (packs && !holds(near, offset))
+        status = read_at(iter, offset);
+    if (!packs && (near->length == UCS_GPU_ROOM || offset != near->offset + near->length)) {
+        status = write_behind(iter);
+        near->offset = offset;
     }
-    return UCS_OK;
+    size_t skip = offset - near->offset;
+    *view =
+        (ucp_dt_iov_t){ near->batch->room + skip, (packs ? near->length : UCS_GPU_ROOM) - skip };
+    return status;
+}
+
+ucs_status_t ucp_stage_advance(ucp_iter_t *iter, size_t offset, size_t length)
+{
+    if (!iter->stage->packs)
+        iter->stage->near.length += length;
+    return offset + length == iter->length ? ucp_stage_close(iter) : UCS_OK;
+}
+
+ucs_status_t ucp_stage_copy(ucp_iter_t *iter, size_t offset, char *packed, size_t length,
+                            bool packs)
+{
+    ucs_status_t status = UCS_OK;
+
+    for (size_t done = 0, step; status == UCS_OK && done < length; done += step) {
+        ucp_dt_iov_t view;
+        status = ucp_stage_view(iter, offset + done, packs, &view);
+        if (status != UCS_OK)
+            break;
+        step = ucs_min(view.length, length - done);
+        memcpy(packs ? packed + done : view.buffer, packs ? view.buffer : packed + done, step);
+        status = ucp_stage_advance(iter, offset + done, step);
+    }
+    return status;
 }
 
 ucs_status_t ucp_stage_rest(ucp_iter_t *iter)

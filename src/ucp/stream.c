@@ -51,8 +51,7 @@ static size_t share_of(const ucp_request_t *request, size_t size)
 
 static void fill(ucp_request_t *request, const char *bytes, size_t size)
 {
-    ucp_request_note(request, ucp_iter_unpack(&request->data, request->worker->context,
-                                              request->info.length, bytes, size));
+    ucp_request_note(request, ucp_iter_unpack(&request->data, request->info.length, bytes, size));
     request->info.length += size;
 }
 

@@ -57,8 +57,7 @@ static ucs_status_ptr_t receive_early(ucp_request_t *request, ucp_stored_t *mess
 
     request->info = (ucp_tag_recv_info_t){ message->word, message->length };
     if (ucs_likely(message->form == UCP_FORM_WHOLE && message->length <= request->data.length))
-        status = ucp_iter_unpack(&request->data, request->worker->context, 0, message->data,
-                                 message->length);
+        status = ucp_iter_unpack(&request->data, 0, message->data, message->length);
     else
         status = ucp_receive_stored(request, message);
     ucp_stored_free(message);

@@ -111,12 +111,16 @@ ucs_status_t ucp_transfer_direct(ucp_request_t *request, bool writes, bool is_le
     const uct_transport_t *transport = uct_transports[exchange->lane];
     bool is_on_gpus = transport->attach && request->data.memory.type != UCS_MEMORY_TYPE_HOST &&
                       exchange->rkey->region.memory.type != UCS_MEMORY_TYPE_HOST;
+    bool is_staged = transport->carrier && request->data.memory.type != UCS_MEMORY_TYPE_HOST;
     ucs_status_t status = UCS_OK;
 
     if (transport->reg && !transport->attach)
         status = register_if_cheaper(request, writes);
     while (status == UCS_OK && exchange->offset < exchange->end) {
         ucp_dt_iov_t run = ucp_iter_piece(&request->data, exchange->offset);
+        if (is_staged &&
+            (status = ucp_stage_view(&request->data, exchange->offset, writes, &run)) != UCS_OK)
+            break;
         size_t left =
             ucs_min(exchange->end - exchange->offset, is_on_gpus ? MAX_GPU_PIECE : MAX_PIECE);
         uct_transfer_t piece = { .buffer = run.buffer,
@@ -127,6 +131,8 @@ ucs_status_t ucp_transfer_direct(ucp_request_t *request, bool writes, bool is_le
                                  .is_lent = is_lent };
 
         status = (is_lent ? copy_lent_piece : copy_piece)(request, &piece, writes);
+        if (status == UCS_OK && is_staged)
+            status = ucp_stage_advance(&request->data, exchange->offset, piece.length);
         if (status == UCS_OK) {
             exchange->offset += piece.length;
             request->worker->traffic[exchange->lane].direct_bytes += piece.length;
@@ -151,8 +157,7 @@ ucs_status_t ucp_transfer_messages(ucp_request_t *request)
         if (!message)
             return UCS_ERR_NO_RESOURCE;
         *message = (ucp_data_t){ exchange->remote_request, exchange->offset };
-        request->result = ucp_iter_pack(&request->data, request->worker->context, exchange->offset,
-                                        message + 1, &size);
+        request->result = ucp_iter_pack(&request->data, exchange->offset, message + 1, &size);
         if (request->result == UCS_OK) {
             ucp_request_commit(request, UCP_WIRE_DATA, sizeof *message + size);
             exchange->offset += size;
@@ -192,8 +197,8 @@ static void on_data(void *ep, const void *message, size_t length)
         return;
     }
     if (request->result == UCS_OK)
-        request->result = ucp_iter_unpack(&request->data, request->worker->context, header.offset,
-                                          (const ucp_data_t *)message + 1, length);
+        request->result =
+            ucp_iter_unpack(&request->data, header.offset, (const ucp_data_t *)message + 1, length);
     request->exchange.owed -= length;
     ucp_request_resume(request);
 }

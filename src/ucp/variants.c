@@ -43,15 +43,15 @@ static void offer_messages(offers_t *offers, ucp_variant_t variant, int more_hop
           offers->message.fixed + more_hops * offers->hop, offers->message.per_byte + surcharge);
 }
 
-/* GPU memory is copied to or from the messages, a block at a time. */
-static void add_staging(offers_t *offers, unsigned type)
+/* GPU memory is copied to or from the host's, a block at a time. */
+static void add_staging(const offers_t *offers, unsigned type, uct_cost_t *cost)
 {
     const uct_md_t *copier = offers->config->context->copiers[type];
 
     if (!copier)
         return;
-    offers->message.fixed += copier->direct.fixed;
-    offers->message.per_byte += copier->direct.per_byte + copier->direct.fixed / UCS_GPU_ROOM;
+    cost->fixed += copier->direct.fixed;
+    cost->per_byte += copier->direct.per_byte + copier->direct.fixed / UCS_GPU_ROOM;
 }
 
 /* Whether `actor` can copy to or from the buffer of `lender` through a lane, and at what cost. */
@@ -67,7 +67,7 @@ static bool direct_cost(const offers_t *offers, unsigned lane, side_t actor, sid
         return false;
     if (!transport->attach) {
         if (!(writes ? transport->put : transport->get) ||
-            !(md->memory_types & UCS_BIT(actor.type)))
+            !(md->memory_types & UCS_BIT(actor.type) || transport->carrier))
             return false;
     } else if (gpu_type != UCS_MEMORY_TYPE_HOST && !transport->copy) {
         md = context->copiers[gpu_type];
@@ -75,6 +75,8 @@ static bool direct_cost(const offers_t *offers, unsigned lane, side_t actor, sid
             return false;
     }
     *cost = (uct_cost_t){ md->direct.fixed * actor.pieces, md->direct.per_byte };
+    if (transport->carrier) /* the processor copies, so it can work on the stage */
+        add_staging(offers, actor.type, cost);
     return true;
 }
 
@@ -170,8 +172,8 @@ unsigned ucp_variants_list(const ucp_config_entry_t *config, ucp_select_key_t ke
     if (key.op <= UCP_OP_STREAM_SEND)
         offers.there =
             (side_t){ key.mem_type, 1, lends, key.opening, .is_pinned = offers.here.is_pinned };
-    add_staging(&offers, offers.here.type);
-    add_staging(&offers, offers.there.type);
+    add_staging(&offers, offers.here.type, &offers.message);
+    add_staging(&offers, offers.there.type, &offers.message);
 
     if (key.op <= UCP_OP_STREAM_SEND)
         offer_send(&offers, key);

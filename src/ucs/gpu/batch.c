@@ -10,7 +10,7 @@
 
 /* With a second stream, one copy starts while the one before it ends. Copies through a room are
  * short and waited for, so they take the GPU's common stream, where no long one is ahead. */
-enum { STREAMS = 2, MAX_ROOMS = 128 };
+enum { STREAMS = 2, MAX_PINNED = 64 };
 
 /* Of one GPU, until the program resets that. */
 typedef struct ucs_gpu_pool {
@@ -18,8 +18,8 @@ typedef struct ucs_gpu_pool {
     ucs_memory_t memory;
     uint64_t life;
     ucs_gpu_stream_t *streams[STREAMS];
-    unsigned turn, rooms;
-    ucs_list_t spare[2]; /* without and with a room */
+    unsigned turn, pinned;
+    ucs_list_t spare[2]; /* without and with a pinned room */
 } pool_t;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -43,7 +43,7 @@ static pool_t *pool_of(const ucs_gpu_t *gpu)
     return pools = pool;
 }
 
-static char *make_room(const ucs_gpu_t *gpu)
+static char *pin_room(const ucs_gpu_t *gpu)
 {
     char *room =
         mmap(NULL, UCS_GPU_ROOM, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -56,48 +56,61 @@ static char *make_room(const ucs_gpu_t *gpu)
     return NULL;
 }
 
-static ucs_gpu_batch_t *make(const ucs_gpu_t *gpu, pool_t *pool, bool with_room)
+static ucs_gpu_batch_t *find_or_make(const ucs_gpu_t *gpu, pool_t *pool, bool with_room)
 {
-    ucs_gpu_batch_t batch = { .pool = pool }, *made = malloc(sizeof *made);
-    if (made && !gpu->call->streams->event_create(&batch.event)) {
-        if (with_room)
-            batch.room = make_room(gpu);
-        pool->rooms += batch.room != NULL;
-        if (batch.room || !with_room)
-            return memcpy(made, &batch, sizeof batch);
-        gpu->call->streams->event_destroy(batch.event);
+    ucs_list_t *spare = &pool->spare[with_room && !ucs_list_is_empty(&pool->spare[1])];
+    if (!ucs_list_is_empty(spare)) {
+        ucs_gpu_batch_t *batch = ucs_container_of(spare->prev, ucs_gpu_batch_t, link);
+        ucs_list_remove(&batch->link);
+        return batch;
     }
-    free(made);
+    ucs_gpu_batch_t *batch = calloc(1, sizeof *batch);
+    if (batch && !gpu->call->streams->event_create(&batch->event)) {
+        batch->pool = pool;
+        return batch;
+    }
+    free(batch);
     return NULL;
 }
 
-ucs_gpu_batch_t *ucs_gpu_batch_take(ucs_memory_t memory, bool with_room)
+ucs_status_t ucs_gpu_batch_take(ucs_memory_t memory, bool with_room, ucs_gpu_batch_t **taken)
 {
-    ucs_gpu_batch_t *batch = NULL;
     ucs_gpu_t gpu;
-    if (ucs_gpu_enter(memory, &gpu) != UCS_OK)
-        return NULL;
+    ucs_status_t status = ucs_gpu_enter(memory, &gpu);
+    if (status != UCS_OK)
+        return status;
     pthread_mutex_lock(&lock);
     pool_t *pool = pool_of(&gpu);
-    if (pool && !ucs_list_is_empty(&pool->spare[with_room])) {
-        batch = ucs_container_of(pool->spare[with_room].prev, ucs_gpu_batch_t, link);
-        ucs_list_remove(&batch->link);
-    } else if (pool && (!with_room || pool->rooms < MAX_ROOMS)) {
-        batch = make(&gpu, pool, with_room);
-    }
-    if (batch)
+    ucs_gpu_batch_t *batch = pool ? find_or_make(&gpu, pool, with_room) : NULL;
+    if (batch) {
         batch->stream = with_room ? gpu.stream : pool->streams[pool->turn++ % STREAMS];
+        batch->status = UCS_OK;
+    }
+    if (batch && with_room && !batch->room && pool->pinned < MAX_PINNED) {
+        batch->is_pinned = (batch->room = pin_room(&gpu)) != NULL;
+        pool->pinned += batch->is_pinned;
+    }
     pthread_mutex_unlock(&lock);
     ucs_gpu_leave(&gpu);
-    return batch;
+    if (!batch || (with_room && !batch->room && !(batch->room = malloc(UCS_GPU_ROOM)))) {
+        ucs_gpu_batch_return(batch);
+        return ucs_fail(UCS_ERR_NO_MEMORY, "there is no memory for a copy on GPU %u",
+                        memory.ordinal);
+    }
+    *taken = batch;
+    return UCS_OK;
 }
 
 void ucs_gpu_batch_return(ucs_gpu_batch_t *batch)
 {
     if (!batch)
         return;
+    if (!batch->is_pinned) {
+        free(batch->room);
+        batch->room = NULL;
+    }
     pthread_mutex_lock(&lock);
-    ucs_list_append(&batch->pool->spare[batch->room != NULL], &batch->link);
+    ucs_list_append(&batch->pool->spare[batch->is_pinned], &batch->link);
     pthread_mutex_unlock(&lock);
 }
 
@@ -117,28 +130,43 @@ ucs_status_t ucs_gpu_batch_copy(ucs_gpu_batch_t *batch, void *to, const void *fr
     if (status != UCS_OK)
         return status;
     int error = gpu.call->copy(batch->stream, to, from, length);
-    if (!error)
-        error = gpu.call->streams->event_record(batch->stream, batch->event, false);
     if (error)
         gpu.call->stream_wait(batch->stream);
-    batch->is_running = !error;
+    batch->unsealed += !error;
     ucs_gpu_leave(&gpu);
     return ucs_gpu_check(&gpu, error, "copy");
 }
 
-ucs_status_t ucs_gpu_batch_test(ucs_gpu_batch_t *batch)
+/* Seals the batch, or if it is sealed asks whether it has ended. */
+static void advance(ucs_gpu_batch_t *batch)
 {
     ucs_gpu_t gpu;
-    if (!batch->is_running)
-        return UCS_OK;
-    bool ended = true;
+    bool seals = batch->unsealed, ended = true;
     ucs_status_t status = enter(batch, &gpu);
+    batch->unsealed = 0;
     if (status == UCS_OK) {
-        status = ucs_gpu_check(&gpu, gpu.call->streams->event_test(batch->event, &ended), "copy");
+        const ucs_gpu_streams_t *call = gpu.call->streams;
+        int error = seals ? call->event_record(batch->stream, batch->event, false)
+                          : call->event_test(batch->event, &ended);
+        if (error)
+            gpu.call->stream_wait(batch->stream);
         ucs_gpu_leave(&gpu);
+        status = ucs_gpu_check(&gpu, error, "copy");
     }
-    batch->is_running = !ended;
-    return ended ? status : UCS_INPROGRESS;
+    batch->status = status == UCS_OK && (seals || !ended) ? UCS_INPROGRESS : status;
+}
+
+void ucs_gpu_batch_seal(ucs_gpu_batch_t *batch)
+{
+    if (batch->unsealed)
+        advance(batch);
+}
+
+ucs_status_t ucs_gpu_batch_test(ucs_gpu_batch_t *batch)
+{
+    if (batch->unsealed || batch->status == UCS_INPROGRESS)
+        advance(batch);
+    return batch->status;
 }
 
 ucs_status_t ucs_gpu_batch_wait(ucs_gpu_batch_t *batch)

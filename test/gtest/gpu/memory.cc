@@ -1,6 +1,7 @@
 #include "gpu/support.h"
 
 extern "C" {
+#include "ucs/gpu/batch.h"
 #include "ucs/gpu/host.h"
 }
 
@@ -92,6 +93,24 @@ TEST_F(GpuMemory, CopiesExactlyTheBytesAskedFor)
             EXPECT_TRUE(same_bytes(expected, first.read()));
             EXPECT_TRUE(same_bytes(expected, second.read()));
         }
+}
+
+TEST_F(GpuMemory, HasRoomsBeyondThoseThatItPins)
+{
+    Buffer buffer(DEVICE, pattern(70, 1));
+    std::vector<ucs_gpu_batch_t *> batches(70);
+    for (size_t i = 0; i < batches.size(); i++) {
+        ASSERT_OK(ucs_gpu_batch_take(buffer.memory(), true, &batches[i]));
+        EXPECT_OK(ucs_gpu_batch_copy(batches[i], batches[i]->room, buffer.data() + i, 1));
+    }
+    EXPECT_TRUE(batches.front()->is_pinned && !batches.back()->is_pinned);
+    Bytes got;
+    for (ucs_gpu_batch_t *batch : batches) {
+        EXPECT_OK(ucs_gpu_batch_wait(batch));
+        got.push_back(*batch->room);
+        ucs_gpu_batch_return(batch);
+    }
+    EXPECT_TRUE(same_bytes(pattern(70, 1), got));
 }
 
 TEST_F(GpuMemory, AllocatesAndFreesShareableMemory)

@@ -1,11 +1,14 @@
 /* UCP between two processes or threads, on GPU memory of every kind. */
 #include "gpu/allocation.h"
 
-#include <ucp/api/ucp.h>
+extern "C" {
+#include "ucp/worker.h"
+}
 
 #include <algorithm>
 #include <map>
 #include <thread>
+#include <utility>
 
 using namespace test;
 
@@ -103,6 +106,14 @@ public:
                                               buffer.data, buffer.size };
         EXPECT_OK(ucp_mem_map(context, &params, &memh));
         return memh;
+    }
+
+    uint64_t direct_bytes() const
+    {
+        uint64_t bytes = 0;
+        for (const auto &traffic : worker->traffic)
+            bytes += traffic.direct_bytes;
+        return bytes;
     }
 
     std::string info() const
@@ -254,6 +265,49 @@ TEST_F(GpuMessages, KeepManyCopiesUnderWay)
             if (memh) {
                 EXPECT_OK(ucp_mem_unmap(side.context, memh));
             }
+        }
+    });
+}
+
+TEST_F(GpuMessages, ShareAnOpeningOnlyInABurst)
+{
+    with_sides({}, [](Side &side) {
+        const size_t count = 64, size = 32 << 10;
+        const Bytes expected = pattern(count * size, 1);
+        Allocation buffer(Kind::plain, side.sends ? expected : Bytes(count * size));
+        auto send_each = [&](bool together) {
+            std::vector<void *> requests;
+            for (size_t i = 0; i < count; i++) {
+                requests.push_back(side.start(buffer.data + i * size, size));
+                if (!together) {
+                    EXPECT_OK(side.wait(std::exchange(requests.back(), nullptr)));
+                    ucp_worker_progress(side.worker);
+                }
+            }
+            for (void *request : requests)
+                EXPECT_OK(side.wait(request));
+            uint64_t own = side.direct_bytes(), other;
+            memcpy(&other, side.swap(&own, sizeof own).data(), sizeof other);
+            return own + other;
+        };
+        for (uint64_t round = 0, direct = 0; round < 2; round++, side.sends = !side.sends) {
+            EXPECT_EQ(direct, send_each(false));
+            uint64_t before = std::exchange(direct, send_each(true));
+            EXPECT_GT(direct - before, count * size / 4);
+            EXPECT_TRUE(same_bytes(expected, buffer.read()));
+        }
+    });
+}
+
+TEST_F(GpuMessages, ReachHostMemoryThroughTheStageByCma)
+{
+    with_sides({ { "ZCOPY_THRESH", "64k" }, { "RNDV_THRESH", "64k" } }, [](Side &side) {
+        Allocation buffer(side.rank.index ? Kind::host : Kind::pooled, Bytes(LONG));
+        side.pass(buffer, 3);
+        side.sends = !side.sends;
+        side.pass(buffer, 3);
+        if (!side.rank.index && side.context->mds[UCT_CMA]) {
+            EXPECT_EQ(2 * (LONG - 3), side.direct_bytes());
         }
     });
 }

@@ -219,8 +219,8 @@ TEST_P(Selection, TheIteratorPacksAndUnpacksAtAnyOffset)
             for (size_t offset : { 760, 40, 520, 280, 0 }) {
                 uint8_t packed[240];
                 size_t length = sizeof packed;
-                ASSERT_OK(ucp_iter_pack(&reader, a->context, offset, packed, &length));
-                ASSERT_OK(ucp_iter_unpack(&writer, a->context, offset, packed, length));
+                ASSERT_OK(ucp_iter_pack(&reader, offset, packed, &length));
+                ASSERT_OK(ucp_iter_unpack(&writer, offset, packed, length));
             }
             ucp_iter_close(&reader);
             ucp_iter_close(&writer);
