@@ -71,7 +71,8 @@ class Plan:
         return sizes[:: -every if self.thins and len(sizes) > 6 else -1][::-1]
 
     def long(self, most: int = GIB) -> list[int]:
-        return self.sizes(most, LONG + 1)
+        sizes = self.sizes(most, LONG + 1)
+        return sizes[::-2][::-1] if self.thins else sizes
 
     def floor(self, transport: str) -> str:
         return f"floors -x {transport} -m {self.seconds} -s SIZES"
@@ -111,7 +112,7 @@ def ucp(transport: str, plan: Plan) -> Iterator[Benchmark]:
     tags, remote = "-t tag_lat,tag_bw", "-t ucp_put_lat,ucp_put_bw,ucp_get"
     atomics = "-t ucp_add,ucp_fadd,ucp_swap,ucp_cswap"
     yield perftest("tags", tags, some)._replace(quick=True, floor=floor, variants=message_variants)
-    yield perftest("long tags", f"{tags} -n 2", plan.long())._replace(floor=floor)
+    yield perftest("long tags", f"{tags} -n 1", plan.long())._replace(floor=floor)
     yield perftest("rewritten", f"{tags} --rewrite", some)
     yield perftest("mapped", f"{tags} --mapped", some)
     yield perftest("synchronous", "-t tag_sync_lat,tag_sync_bw", some)
@@ -170,7 +171,7 @@ def ucc(plan: Plan) -> Iterator[Benchmark]:
         sizes, few = plan.sizes(32 * MIB // ranks), plan.sizes(4 * MIB, 4 * KIB, 2)
         yield run(name, "-c all", sizes)._replace(quick=True, variants=collective_variants)
         yield run(f"{name}, rewritten", "-c all --rewrite", sizes)
-        yield run(f"{name}, long", "-c allreduce,bcast -N 2 -w 0", plan.long(2 * GIB // ranks))
+        yield run(f"{name}, long", "-c allreduce,bcast -N 1 -w 0", plan.long(2 * GIB // ranks))
         for label, options in REDUCTIONS.items():
             yield run(f"{name}, {label}", options, few)
         yield run(f"{name}, without a peer", WITHOUT_PEER, few)._replace(peers=[])

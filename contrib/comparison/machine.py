@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import shutil
+import socket
 import subprocess
 from dataclasses import dataclass
 from functools import cache
@@ -57,6 +58,11 @@ def gpus() -> list[str]:
 @cache
 def can_make_hosts() -> bool:
     return bool(answer(ROOT / "contrib/comparison/on-hosts", "1", "hostname"))
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
 
 
 def describe_hardware() -> str:

@@ -86,13 +86,15 @@ def growth_table(cells: list[Cell]) -> str:
 
 
 def cliff_table(cells: list[Cell]) -> str:
-    """Neighbouring sizes between which Weft's time falls, or rises much faster than the size."""
+    """Neighbouring sizes between which Weft's time falls, or rises much faster than the size,
+    and the peer's does not follow: where both leave a cache, that is the machine's."""
     rows = []
     sized = sorted((cell for cell in cells if cell.size), key=lambda cell: cell.size or 0)
     for own in grouped(sized, lambda cell: (cell.family, cell.name)).values():
         for small, large in zip(own, own[1:]):  # noqa: RUF007 (Python 3.9 has no pairwise)
             rise, work = large.weft / small.weft, (large.size or 0) / (small.size or 1)
-            if not 1 / CLIFF < rise < CLIFF * max(work, CLIFF):
+            shared = 1 / CLIFF < rise * small.peer / large.peer < CLIFF
+            if not shared and not 1 / CLIFF < rise < CLIFF * max(work, CLIFF):
                 costs = [amount(cell.weft, cell.unit) for cell in (small, large)]
                 rows.append([*place(small), costs[0], str(large.size), costs[1]])
     return table(["cliff in", "case", "bytes", "weft", "next size", "weft"], rows, 2)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from . import settings as tuning
 from .families import Benchmark
-from .machine import ROOT, Installation, cpus_by_core, gpus
+from .machine import ROOT, Installation, cpus_by_core, free_port, gpus
 from .method import FLOOR, Side
 from .settings import Settings
 
@@ -28,8 +28,10 @@ def doubt(folder: Path | None, proof: str, log: str) -> str | None:
     """Each program names the files that its calls resolve to. MPI and PyTorch can also load a
     library and not use it, which weft-run notices, or `proof` shows."""
     libraries = re.findall(r"^# library: (.*?)(?: \(version.*)?$", log, re.MULTILINE)
-    for library in libraries or ["an unknown library"] if folder else []:
-        if folder and Path(library).resolve().parent != folder.resolve():
+    if folder and not libraries:
+        return "did not name its library"
+    for library in map(Path, libraries):
+        if folder and library.resolve() != (folder / library.name).resolve():
             return f"used {library}, not the one in {folder}"
     if "weft-run: warning" in log and "uses Weft\n" not in log:
         return "did not use Weft"
@@ -105,8 +107,8 @@ class Sides:
 
     def pytorch(self, name: str, ranks: int, command: list[str], settings: Settings) -> Side:
         line = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(ranks)]
-        line += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
-        line += ["--local-addr", "127.0.0.1", str(ROOT / "test/clients" / command[0])]
+        line += ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
+        line += [str(ROOT / "test/clients" / command[0])]
         line += ["gloo" if name == "gloo" else "nccl", *command[1:]]
         if name == "gloo":
             return Side(name, line, settings, partial(doubt, None, ",gloo,"))
