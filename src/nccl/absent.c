@@ -17,7 +17,7 @@ static ncclResult_t not_offered(const char *function)
 {
     return nccl_fail(ncclInvalidUsage,
                      "%s belongs to NCCL's device-side interface (nccl_device.h), which Weft does "
-                     "not offer; see docs/moving.md",
+                     "not offer; kernels can use Weft's channels instead, see docs/channels.md",
                      function);
 }
 

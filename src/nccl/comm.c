@@ -53,10 +53,7 @@ void nccl_comm_tear_down(nccl_comm_t *comm)
     nccl_handles_close(comm);
     if (comm->stream)
         ucc_stream_team_close(comm->stream);
-    if (comm->team)
-        ucc_team_destroy(comm->team);
-    if (comm->context)
-        ucc_context_destroy(comm->context);
+    ucc_twin_close(&comm->ranks);
     if (comm->tickets)
         ucs_star_cancel(&comm->tickets[comm->rank]);
     free(comm->tickets);
@@ -64,8 +61,6 @@ void nccl_comm_tear_down(nccl_comm_t *comm)
     comm->circles = NULL;
     comm->circle_count = 0;
     comm->stream = NULL;
-    comm->team = NULL;
-    comm->context = NULL;
     comm->tickets = NULL;
 }
 

@@ -7,6 +7,7 @@
 
 #include "nccl/id.h"
 #include "ucc/stream/stream.h"
+#include "ucc/twin.h"
 
 #include <pthread.h>
 
@@ -47,8 +48,7 @@ typedef struct ncclComm {
     uint64_t key; /* the same on all its ranks */
     /* By rank: a standing booking, at which a child meets whose first rank that is. */
     ucs_star_ticket_t *tickets;
-    ucc_context_h context;
-    ucc_team_t *team;
+    ucc_twin_t ranks;
     ucc_stream_team_t *stream;
 
     ucs_list_t handles; /* see handles.c */

@@ -32,13 +32,18 @@ typedef struct {
 
 static _Thread_local group_t open_group;
 
+static bool is_ready(nccl_ref_t ref)
+{
+    return ref.comm->state == NCCL_COMM_READY && ref.comm->life == ref.life;
+}
+
 static ncclResult_t submit(nccl_ref_t ref, const char *function, const ucc_stream_call_t *calls,
                            size_t count, double *cost)
 {
     nccl_comm_t *comm = ref.comm;
     ncclResult_t result = ncclSuccess;
     pthread_mutex_lock(&comm->calling);
-    if (ucs_unlikely(comm->state != NCCL_COMM_READY || comm->life != ref.life)) {
+    if (ucs_unlikely(!is_ready(ref))) {
         result = nccl_comm_refuse(function, comm);
     } else if (ucs_unlikely(cost)) {
         *cost = ucs_max(*cost, ucc_stream_team_cost(comm->stream, calls, count));
@@ -160,16 +165,28 @@ static void *submit_batch(void *argument)
     return NULL;
 }
 
+/* Another thread's calls go on that thread's own default stream, which the team's order must then
+ * tie to this one's. False if it cannot: a capture would lose them. */
+static bool tie_default_stream(const batch_t *batch)
+{
+    nccl_comm_t *comm = batch->ref.comm;
+    size_t i = 0;
+    while (i < batch->count && batch->calls[i].stream != STREAM_PER_THREAD)
+        i++;
+    pthread_mutex_lock(&comm->calling);
+    bool is_tied = i == batch->count || (is_ready(batch->ref) &&
+                                         ucc_stream_team_follow(comm->stream, STREAM_PER_THREAD));
+    pthread_mutex_unlock(&comm->calling);
+    return is_tied;
+}
+
 /* A stream's queue holds only so much, and then the driver waits. If the stream in turn waits for a
  * rank whose calls this thread has yet to submit, that is for ever. */
 static bool needs_thread(batch_t *batch)
 {
     double cost = 0;
-    for (size_t i = 0; i < batch->count; i++)
-        if (batch->calls[i].stream == STREAM_PER_THREAD)
-            return false;
     submit(batch->ref, "ncclGroupEnd", batch->calls, batch->count, &cost);
-    return cost > LONG_BATCH;
+    return cost > LONG_BATCH && tie_default_stream(batch);
 }
 
 /* Submits the calls on all ranks of the communicator with that key. `calls` has room for them. */
@@ -189,6 +206,7 @@ static ncclResult_t submit_ranks(group_t *group, uint64_t key, ucc_stream_call_t
             ucs_thread_start(&thread, submit_batch, &batch)) {
             ncclResult_t others = submit_ranks(group, key, calls + batch.count, cost);
             pthread_join(thread, NULL);
+            tie_default_stream(&batch);
             return combine(combine(result, batch.result), others);
         }
         result = combine(result, submit(batch.ref, "ncclGroupEnd", calls, batch.count, cost));

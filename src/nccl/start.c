@@ -1,7 +1,5 @@
 #include "nccl/start.h"
 
-#include "ucc/context.h"
-#include "ucc/lib.h"
 #include "ucs/clock.h"
 #include "ucs/log.h"
 #include "ucs/thread.h"
@@ -148,20 +146,17 @@ static ncclResult_t trade_tickets(job_t *job)
 static ncclResult_t make_team(job_t *job)
 {
     nccl_comm_t *comm = job->comm;
-    ucc_lib_t lib = { { job->start.settings }, UCC_THREAD_MULTIPLE };
-    ucc_team_params_t params = { .mask = UCC_TEAM_PARAM_FIELD_OOB,
-                                 .oob = { channel_gather, channel_test, channel_free, job,
-                                          comm->size, comm->rank } };
     ucc_status_t status =
-        ucc_context_create(&lib, &(ucc_context_params_t){ 0 }, NULL, &comm->context);
-    if (status == UCC_OK)
-        status = ucc_team_create_post(&comm->context, 1, &params, &comm->team);
+        ucc_twin_post(&comm->ranks, job->start.settings,
+                      (ucc_oob_coll_t){ channel_gather, channel_test, channel_free, job, comm->size,
+                                        comm->rank });
     if (status != UCC_OK)
         return outcome(job, status, NULL);
-    while ((status = ucc_team_create_test(comm->team)) == UCC_INPROGRESS)
-        if (!goes_on(job) && comm->team->status == UCC_INPROGRESS)
-            comm->team->status = UCC_ERR_NO_MESSAGE; /* which ends its joining, without a word */
-    return outcome(job, status, comm->team->reason);
+    ucc_team_t *team = comm->ranks.team;
+    while ((status = ucc_team_create_test(team)) == UCC_INPROGRESS)
+        if (!goes_on(job) && team->status == UCC_INPROGRESS)
+            team->status = UCC_ERR_NO_MESSAGE; /* which ends its joining, without a word */
+    return outcome(job, status, team->reason);
 }
 
 static ncclResult_t make_stream_team(job_t *job)
@@ -170,7 +165,7 @@ static ncclResult_t make_stream_team(job_t *job)
     ucc_stream_params_t params = { .gpu = comm->gpu,
                                    .max_blocks = comm->options.max_blocks,
                                    .through_host = job->start.settings->nccl_p2p_disable };
-    ucc_status_t status = ucc_stream_team_open(comm->team, &params, &comm->stream);
+    ucc_status_t status = ucc_stream_team_open(comm->ranks.team, &params, &comm->stream);
     if (status < 0)
         return outcome(job, status, NULL);
     while ((status = ucc_stream_team_test(comm->stream)) == UCC_INPROGRESS && goes_on(job))
@@ -190,7 +185,7 @@ static void announce(const nccl_comm_t *comm, const ucs_gpu_info_t *gpu)
     ucs_log_write(UCS_LOG_UCC, UCS_LOG_LEVEL_INFO,
                   "NCCL INFO comm %p%s%s: rank %u of %u on %u host(s) is ready, on GPU %u (%s, %s)",
                   (void *)comm, *comm->options.name ? " " : "", comm->options.name, comm->rank,
-                  comm->size, comm->team->hosts, comm->gpu.ordinal, gpu->name, gpu->pci);
+                  comm->size, comm->ranks.team->hosts, comm->gpu.ordinal, gpu->name, gpu->pci);
     ucs_witness_tell();
 }
 

@@ -115,7 +115,7 @@ void ucc_end_process(ucc_status_t status)
     _exit(EXIT_FAILURE);
 }
 
-/* The one place where a team fails. `teller` is the rank that found the reason. */
+/* Fails a team, and says so. `teller` is the rank that found the reason. */
 static ucc_status_t fail_team(ucc_team_t *team, ucc_status_t status,
                               const ucc_signature_t *signature, unsigned teller, const char *text)
 {
@@ -136,6 +136,18 @@ static ucc_status_t fail_team(ucc_team_t *team, ucc_status_t status,
     if (team->shm)
         ucc_shm_leave(team->shm);
     return status;
+}
+
+void ucc_team_give_up(ucc_team_t *team, ucc_status_t status, const char *reason)
+{
+    if (team->status >= 0) {
+        team->status = status;
+        team->reason = strdup(reason);
+        if (team->shm)
+            ucc_shm_leave(team->shm);
+    }
+    ucs_list_for_each (link, &team->subteams)
+        ucc_team_give_up(ucs_container_of(link, ucc_team_t, link), status, reason);
 }
 
 ucc_status_t ucc_request_fail(ucc_request_t *request, ucc_status_t status, const char *format, ...)

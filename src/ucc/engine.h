@@ -58,6 +58,9 @@ void ucc_trace(const ucc_request_t *request, ucc_status_t status) __attribute__(
 ucc_status_t ucc_control_open(ucc_context_t *context);
 void ucc_control_close(ucc_context_t *context);
 
+/* Fails a team and its subteams without a word. Other ranks learn the reason when they ask. */
+void ucc_team_give_up(ucc_team_t *team, ucc_status_t status, const char *reason);
+
 /* Handles what has arrived. */
 void ucc_control_read(ucc_context_t *context);
 

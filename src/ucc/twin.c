@@ -27,16 +27,22 @@ static ucc_status_t channel_free(void *request)
     return ucc_collective_finalize(request);
 }
 
-ucc_status_t ucc_twin_open(ucc_twin_t *twin, ucc_team_t *team)
+ucc_status_t ucc_twin_post(ucc_twin_t *twin, ucs_settings_t *settings, ucc_oob_coll_t channel)
 {
-    ucc_lib_t lib = { { team->context->ucp->settings }, UCC_THREAD_MULTIPLE };
-    ucc_team_params_t params = { .mask = UCC_TEAM_PARAM_FIELD_OOB,
-                                 .oob = { channel_gather, channel_test, channel_free, team,
-                                          team->size, team->rank } };
+    ucc_lib_t lib = { { settings }, UCC_THREAD_MULTIPLE };
+    ucc_team_params_t params = { .mask = UCC_TEAM_PARAM_FIELD_OOB, .oob = channel };
     ucc_status_t status =
         ucc_context_create(&lib, &(ucc_context_params_t){ 0 }, NULL, &twin->context);
-    if (status == UCC_OK)
-        status = ucc_team_create_post(&twin->context, 1, &params, &twin->team);
+    return status == UCC_OK ? ucc_team_create_post(&twin->context, 1, &params, &twin->team)
+                            : status;
+}
+
+ucc_status_t ucc_twin_open(ucc_twin_t *twin, ucc_team_t *team)
+{
+    ucc_status_t status =
+        ucc_twin_post(twin, team->context->ucp->settings,
+                      (ucc_oob_coll_t){ channel_gather, channel_test, channel_free, team,
+                                        team->size, team->rank });
     if (status == UCC_OK)
         while ((status = ucc_team_create_test(twin->team)) == UCC_INPROGRESS)
             ucc_context_progress(team->context);
@@ -49,4 +55,5 @@ void ucc_twin_close(ucc_twin_t *twin)
         ucc_team_destroy(twin->team);
     if (twin->context)
         ucc_context_destroy(twin->context);
+    *twin = (ucc_twin_t){ 0 };
 }

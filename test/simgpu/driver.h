@@ -13,6 +13,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -210,6 +211,8 @@ void destroy_streams_of(const Device &device);
 
 struct Graph {
     std::vector<Node> nodes;
+    /* Of each node that a capture has left behind: the one that it follows, if any. */
+    std::map<size_t, std::optional<size_t>> leaves;
     std::vector<std::shared_ptr<void>> objects;
     Mark last_launch;
 };
@@ -221,6 +224,7 @@ struct Capture {
     std::vector<std::shared_ptr<Stream>> streams; /* the first began it */
     std::shared_ptr<Graph> graph = std::make_shared<Graph>();
     CUgraph handle;
+    CUgraphNode tip = nullptr; /* the latest, which stands for what any of its streams follows */
     bool invalid = false, ended = false;
 
     /* Like require(), and a failure spoils the capture. */

@@ -9,10 +9,16 @@ using namespace simgpu;
 /* Each of the program's references to a user object. */
 using References = std::vector<std::shared_ptr<void>>;
 
+struct Place {
+    CUgraph graph;
+    size_t index;
+};
+
 static auto &captures = immortal<std::set<std::shared_ptr<Capture>>>();
 static auto &graphs = immortal<Handles<CUgraph, Graph>>();
 static auto &executables = immortal<Handles<CUgraphExec, Graph>>();
 static auto &objects = immortal<Handles<CUuserObject, References>>();
+static auto &places = immortal<Handles<CUgraphNode, Place>>();
 static thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 void simgpu::unsafe_during_capture()
@@ -96,10 +102,8 @@ extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureSt
                                               const CUgraphNode **nodes, size_t *count)
 {
     return call([&] {
-        if (nodes || count)
-            fatal("the dependencies of a capture are not simulated");
         auto stream = stream_of(handle);
-        const Capture *capture = stream->capture.get();
+        Capture *capture = stream->capture.get();
         for (const auto &other : captures)
             for (const auto &member : other->streams)
                 require(!stream->legacy || !member->blocking() ||
@@ -112,6 +116,14 @@ extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureSt
             *id = capture->id;
         if (capture && graph)
             *graph = capture->handle;
+        if (!capture || !nodes)
+            return;
+        size_t tip = capture->graph->nodes.size();
+        while (tip && capture->graph->leaves.count(tip - 1))
+            tip--;
+        capture->tip = places.add(std::make_shared<Place>(Place{ capture->handle, tip - 1 }));
+        *nodes = &capture->tip;
+        *count = tip > 0;
     });
 }
 
@@ -121,6 +133,62 @@ extern "C" CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureSt
                                               const struct CUgraphEdgeData_st **, size_t *count)
 {
     return cuStreamGetCaptureInfo_v2(handle, status, id, graph, nodes, count);
+}
+
+/* Edges can be changed only to leave the latest node behind, and to move such a leaf. */
+#undef cuStreamUpdateCaptureDependencies
+#undef cuGraphNodeGetDependencies
+#undef cuGraphAddDependencies
+#undef cuGraphRemoveDependencies
+
+static std::optional<size_t> &edge_to(CUgraphNode leaf)
+{
+    auto place = places.get(leaf);
+    auto &leaves = graphs.get(place->graph)->leaves;
+    if (!leaves.count(place->index))
+        fatal("the edges of such a node are not simulated");
+    return leaves[place->index];
+}
+
+extern "C" CUresult cuStreamUpdateCaptureDependencies(CUstream handle, CUgraphNode *nodes,
+                                                      size_t count, unsigned flags)
+{
+    return call([&] {
+        auto capture = stream_of(handle)->capture;
+        require(capture != nullptr, "the stream is not capturing", CUDA_ERROR_ILLEGAL_STATE);
+        if (count != 1 || flags != CU_STREAM_SET_CAPTURE_DEPENDENCIES)
+            fatal("such dependencies are not simulated");
+        capture->graph->leaves[capture->graph->nodes.size() - 1] = places.get(*nodes)->index;
+    });
+}
+
+extern "C" CUresult cuGraphNodeGetDependencies(CUgraphNode leaf, CUgraphNode *nodes, size_t *count)
+{
+    return call([&] {
+        std::optional<size_t> from = edge_to(leaf);
+        *count = from && *count;
+        if (*count)
+            *nodes = places.add(std::make_shared<Place>(Place{ places.get(leaf)->graph, *from }));
+    });
+}
+
+extern "C" CUresult cuGraphRemoveDependencies(CUgraph, const CUgraphNode *from,
+                                              const CUgraphNode *to, size_t count)
+{
+    return call([&] {
+        require(count == 1 && edge_to(*to) == places.get(*from)->index, "no such edge");
+        edge_to(*to).reset();
+    });
+}
+
+extern "C" CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode *from, const CUgraphNode *to,
+                                           size_t count)
+{
+    return call([&] {
+        if (count != 1 || edge_to(*to))
+            fatal("a leaf with several edges is not simulated");
+        edge_to(*to) = places.get(*from)->index;
+    });
 }
 #pragma GCC visibility pop
 
@@ -144,8 +212,13 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle)
             stream->capture->demand(false, "the stream is capturing");
         /* Launches of one graph never overlap, and each keeps its user objects to its end. */
         stream->submit(Work{ nullptr, 0, {}, { graph->last_launch } });
-        for (const Node &node : graph->nodes)
-            node(*stream);
+        for (size_t index = 0; index < graph->nodes.size(); index++) {
+            if (!graph->leaves.count(index))
+                graph->nodes[index](*stream);
+            for (const auto &[leaf, from] : graph->leaves)
+                if (from.value_or(0) == index)
+                    graph->nodes[leaf](*stream);
+        }
         stream->push({ [kept = graph->objects] {} });
         graph->last_launch = stream->end();
     });

@@ -22,9 +22,9 @@ static simgpu::Kernel launcher(void (*kernel)(Argument))
 simgpu::Kernel simgpu::find_kernel(const char *name)
 {
     std::map<std::string, Kernel> kernels = {
-        KERNEL(probe_channels), KERNEL(probe_meet), KERNEL(weft_greet),
-        KERNEL(weft_lead),      KERNEL(weft_mesh),  KERNEL(weft_messages),
-        KERNEL(weft_perform),   KERNEL(weft_scale), KERNEL(weft_signal),
+        KERNEL(probe_channels), KERNEL(probe_meet),  KERNEL(weft_average),  KERNEL(weft_greet),
+        KERNEL(weft_lead),      KERNEL(weft_mesh),   KERNEL(weft_messages), KERNEL(weft_perform),
+        KERNEL(weft_scale),     KERNEL(weft_signal),
     };
     return kernels[name];
 }

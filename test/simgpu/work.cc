@@ -356,3 +356,21 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                              reach_of(device) });
     });
 }
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function)
+{
+    return call([&] {
+        if (attribute != CU_FUNC_ATTRIBUTE_PTX_VERSION)
+            fatal("that attribute of a kernel is not simulated");
+        functions.get(function), *value = 90;
+    });
+}
+
+/* No kernel starts early. */
+CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **arguments,
+                          void **extra)
+{
+    return cuLaunchKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX,
+                          c->blockDimY, c->blockDimZ, c->sharedMemBytes, c->hStream, arguments,
+                          extra);
+}

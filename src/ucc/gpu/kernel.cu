@@ -1,6 +1,7 @@
 /* All kernels, in one translation unit. kernel.h says what they do. */
 #include "ucc/gpu/job.cuh"
 #include "ucc/gpu/signal.cuh"
+#include "ucc/stream/average.cuh"
 #include "ucc/stream/lead.cuh"
 #include "ucc/stream/mesh_calls.cuh"
 #include "ucc/stream/mesh_messages.cuh"

@@ -36,6 +36,9 @@ typedef struct ucc_desk {
     uint64_t turn;
 } __attribute__((aligned(64))) ucc_desk_t;
 
+/* The first two go with a rank's slots, and the leader serves only the first. */
+enum { UCC_GROUP_DESK = 2, UCC_DESKS };
+
 /* Why a team cannot go on. All but the last also say why a rank is gone. */
 enum { UCC_CAUSE_LEFT = 1, UCC_CAUSE_FAILED, UCC_CAUSE_LOST, UCC_CAUSE_DISAGREES };
 
@@ -43,7 +46,7 @@ enum { UCC_CAUSE_LEFT = 1, UCC_CAUSE_FAILED, UCC_CAUSE_LOST, UCC_CAUSE_DISAGREES
 
 /* One for each rank. */
 typedef struct ucc_counter {
-    ucc_desk_t desks[2]; /* the leader serves only the first */
+    ucc_desk_t desks[UCC_DESKS];
     /* A cause, set before any of the rank's waits is ended: by itself, or if it is lost by the
      * leader's host. */
     uint32_t gone;

@@ -47,7 +47,7 @@ static void withdraw(ucc_stream_team_t *st, uint32_t cause)
             raise_alarm(st, cause, st->rank);
         end_waits(desk, UCC_FREES_LEADER);
     }
-    for (int desk = 0; desk < 2; desk++)
+    for (int desk = 0; desk < UCC_DESKS; desk++)
         end_waits(&own->desks[desk], UCC_FREES_RANK);
     ucc_notices_end(st->area->notes.notices, UCC_MESH_RANKS);
 }

@@ -4,134 +4,229 @@
  *
  * They pass through a room with one part for each rank of the host. A part is a piece, or in a
  * collective with a block for each rank, a piece for each host. */
+#include "ucc/stream/average.h"
 #include "ucc/stream/team.h"
 #include "ucc/subteam.h"
 
 #include <stdlib.h>
 
-#define SERVED                                                                                     \
-    (UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE | UCC_COLL_TYPE_BCAST |                        \
-     UCC_COLL_TYPE_REDUCE_SCATTER | UCC_COLL_TYPE_ALLGATHER)
+/* An average is rounded only at the end, so what is relayed is a sum of wider terms. */
+static const struct terms {
+    ucc_datatype_t of, lane, sum;
+    unsigned growth;
+} all_terms[] = {
+    { UCC_DT_INT8, UCC_DT_INT8, UCC_DT_INT32, 4 },
+    { UCC_DT_UINT8, UCC_DT_UINT8, UCC_DT_INT32, 4 },
+    { UCC_DT_INT16, UCC_DT_INT16, UCC_DT_INT32, 2 },
+    { UCC_DT_UINT16, UCC_DT_UINT16, UCC_DT_INT32, 2 },
+    { UCC_DT_INT32, UCC_DT_INT32, UCC_DT_INT64, 2 },
+    { UCC_DT_UINT32, UCC_DT_UINT32, UCC_DT_INT64, 2 },
+    { UCC_DT_INT64, UCC_DT_INT64, UCC_DT_INT128, 2 },
+    { UCC_DT_UINT64, UCC_DT_UINT64, UCC_DT_INT128, 2 },
+    { UCC_DT_FLOAT8_E4M3, UCC_DT_FLOAT8_E4M3, UCC_DT_FLOAT32, 4 },
+    { UCC_DT_FLOAT8_E5M2, UCC_DT_FLOAT8_E5M2, UCC_DT_FLOAT32, 4 },
+    { UCC_DT_FLOAT16, UCC_DT_FLOAT16, UCC_DT_FLOAT32, 2 },
+    { UCC_DT_BFLOAT16, UCC_DT_BFLOAT16, UCC_DT_FLOAT32, 2 },
+    { UCC_DT_FLOAT32, UCC_DT_FLOAT32, UCC_DT_FLOAT32, 1 },
+    { UCC_DT_FLOAT64, UCC_DT_FLOAT64, UCC_DT_FLOAT64, 1 },
+    { UCC_DT_FLOAT32_COMPLEX, UCC_DT_FLOAT32, UCC_DT_FLOAT32, 1 },
+    { UCC_DT_FLOAT64_COMPLEX, UCC_DT_FLOAT64, UCC_DT_FLOAT64, 1 },
+};
+
+typedef struct {
+    ucc_stream_call_t relayed;
+    const struct terms *terms; /* NULL unless it is an average */
+    unsigned growth;           /* bytes that are relayed for each of a piece */
+    unsigned pieces;           /* in a part */
+    size_t longest;            /* piece */
+    unsigned root_host, root_index;
+} plan_t;
 
 static bool has_blocks(const ucc_stream_call_t *call)
 {
     return call->kind & (UCC_SCATTERS | UCC_GATHERS);
 }
 
-static size_t longest_piece(const ucc_stream_team_t *st, const ucc_stream_call_t *call)
+/* False if the hierarchy cannot serve the call. */
+static bool make_plan(const ucc_stream_team_t *st, const ucc_stream_call_t *call, plan_t *plan)
 {
-    size_t part = ucs_min(st->slot_bytes, st->max_room / st->local->size);
-    return part / (has_blocks(call) ? st->rail->size : 1) / UCS_CACHE_LINE * UCS_CACHE_LINE;
-}
-
-/* The root's place in the team's order. */
-static unsigned place_of_root(const ucc_stream_team_t *st, const ucc_stream_call_t *call)
-{
-    unsigned place = 0;
+    if (!st->local || call->role != UCC_STREAM_COLLECTIVE)
+        return false;
+    unsigned width = st->local->size, place = 0;
     while (call->kind & UCC_ROOTED && st->team->order[place] != call->peer)
         place++;
-    return place;
+    *plan = (plan_t){ *call, .growth = call->kind == UCC_COLL_TYPE_ALLTOALL ? width : 1,
+                      .pieces = has_blocks(call) ? st->rail->size : 1, .root_host = place / width,
+                      .root_index = place % width };
+    bool averages = call->kind & UCC_REDUCES && call->op == UCC_OP_AVG;
+    for (size_t i = 0; averages && i < ucs_static_array_size(all_terms); i++)
+        if (all_terms[i].of == call->datatype && st->size <= UCC_AVERAGE_RANKS) {
+            plan->terms = &all_terms[i];
+            plan->growth = plan->terms->growth;
+            plan->relayed.datatype = plan->terms->sum;
+            plan->relayed.op = UCC_OP_SUM;
+        }
+    size_t part = ucs_min(st->slot_bytes, st->max_room / width / (1 + averages));
+    plan->longest = part / plan->pieces / plan->growth / UCS_CACHE_LINE * UCS_CACHE_LINE;
+    return plan->longest && averages == !!plan->terms &&
+           (!(call->kind & UCC_REDUCES) || ucc_gpu_reduces(call->datatype));
 }
 
-static bool hosts_root(const ucc_stream_team_t *st, const ucc_stream_call_t *call)
-{
-    return place_of_root(st, call) / st->local->size == st->rail->rank;
-}
-
+/* One piece, on its way up or down. Without blocks it counts in one rank's share, and the host's
+ * shares lie end to end. */
 typedef struct {
-    char *all, *own; /* NULL if the team has failed */
+    const plan_t *plan;
+    ucc_range_t piece;
     size_t part;
-} parts_t;
+    char *parts, *terms; /* NULL if the team has failed */
+    bool hosts_root;
+    size_t own_in_slot; /* where a rail's call with blocks has this rank's */
+} stage_t;
 
-static parts_t parts_for(ucc_stream_team_t *st, const ucc_stream_call_t *call, size_t piece)
+static stage_t stage_of(ucc_stream_team_t *st, const ucc_stream_call_t *call, ucc_range_t relayed)
 {
-    size_t pieces = has_blocks(call) ? st->rail->size : 1, part = pieces * piece;
+    const plan_t *plan = ucs_container_of(call, plan_t, relayed);
+    ucc_range_t piece = { relayed.offset / plan->growth, relayed.length / plan->growth };
+    size_t all = st->local->size * plan->pieces * plan->longest;
     const ucc_stream_region_t *room =
-        ucc_room_take(st, st->local->size * pieces * longest_piece(st, call));
-    return room ? (parts_t){ room->address, room->address + st->local->rank * part, part }
-                : (parts_t){ 0 };
+        ucc_room_take(st, plan->terms ? all + all * plan->growth : all, false);
+    char *parts = room ? room->address : NULL;
+    bool hosts_root = !(call->kind & UCC_ROOTED) || plan->root_host == st->rail->rank;
+    return (stage_t){ plan,
+                      piece,
+                      plan->pieces * piece.length,
+                      parts,
+                      ucc_at(parts, all),
+                      hosts_root,
+                      hosts_root ? st->rail->rank * relayed.length : 0 };
 }
 
-static void within_host(ucc_stream_team_t *st, const ucc_stream_call_t *whole, ucc_coll_type_t kind,
+static void within_host(ucc_stream_team_t *st, const stage_t *stage, ucc_coll_type_t kind,
                         const void *src, void *dst, size_t block)
 {
-    ucc_stream_call_t call = *whole;
+    ucc_stream_call_t call = stage->plan->relayed;
     call.kind = kind;
     call.src = src;
     call.dst = dst;
     call.block = block;
-    call.peer = place_of_root(st, whole) % st->local->size;
-    ucc_script_flush(st);
-    ucc_stream_note(st, ucc_stream_team_submit(st->local, &call, 1), st->local->reason);
+    call.peer = stage->plan->root_index;
+    ucc_hierarchy_submit(st, &call, 1);
 }
 
-/* Between the parts and a piece of every rank's block in the program's buffer. */
-static void copy_blocks(ucc_stream_team_t *st, const ucc_stream_call_t *call, ucc_range_t piece,
-                        parts_t parts)
+void ucc_hierarchy_submit(ucc_stream_team_t *st, ucc_stream_call_t *calls, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        calls[i].stream = st->script.stream;
+    ucc_script_flush(st);
+    ucc_stream_note(st, ucc_stream_team_submit(st->local, calls, count), st->local->reason);
+}
+
+static void convert(ucc_stream_team_t *st, const stage_t *stage, ucc_average_t job)
+{
+    job.datatype = stage->plan->terms->lane;
+    job.ranks = st->size;
+    ucc_script_launch(st, st->average_kernel, ucc_gpu_blocks(job.bytes * stage->plan->growth),
+                      &job);
+}
+
+/* Where the parts, and where a buffer of the program's, have the piece of the rank at a place. */
+
+static char *in_parts(const ucc_stream_team_t *st, const stage_t *stage, unsigned place)
 {
     unsigned width = st->local->size;
-    for (unsigned place = 0; place < st->size; place++) {
-        char *staged = parts.all + place % width * parts.part + place / width * piece.length;
-        size_t offset = st->team->order[place] * call->block + piece.offset;
-        if (call->kind & UCC_SCATTERS)
-            ucc_script_copy(st, staged, ucc_at(call->src, offset), piece.length);
-        else
-            ucc_script_copy(st, ucc_at(call->dst, offset), staged, piece.length);
-    }
+    return stage->parts + place % width * stage->part + place / width * stage->piece.length;
 }
 
-/* Without blocks, `piece` counts in one rank's share, and the host's shares lie end to end. */
-static void go_up(ucc_stream_team_t *st, const ucc_stream_call_t *call, ucc_range_t piece,
+static char *in_buffer(const ucc_stream_team_t *st, const stage_t *stage, const void *buffer,
+                       unsigned place)
+{
+    return ucc_at(buffer,
+                  st->team->order[place] * stage->plan->relayed.block + stage->piece.offset);
+}
+
+static void go_up(ucc_stream_team_t *st, const ucc_stream_call_t *call, ucc_range_t relayed,
                   char *slot)
 {
-    if (call->kind & UCC_GATHERS) {
-        ucc_script_copy(st, slot + st->rail->rank * piece.length, ucc_at(call->src, piece.offset),
-                        piece.length);
+    const stage_t stage = stage_of(st, call, relayed);
+    const size_t length = stage.piece.length, width = st->local->size;
+    if (!stage.parts || (call->kind & UCC_FROM_ROOT && !stage.hosts_root))
+        return;
+    if (has_blocks(call) && !(call->kind & UCC_SCATTERS)) {
+        ucc_script_copy(st, slot + stage.own_in_slot, ucc_at(call->src, stage.piece.offset),
+                        length);
         return;
     }
-    parts_t parts = parts_for(st, call, piece.length);
-    if (!parts.all || (call->kind & UCC_FROM_ROOT && !hosts_root(st, call)))
+    char *parts = stage.parts;
+    const char *src = has_blocks(call) ? parts : ucc_at(call->src, stage.piece.offset * width);
+    for (unsigned place = 0; has_blocks(call) && place < ucc_stream_rows(st, call).src; place++)
+        ucc_script_copy(st, in_parts(st, &stage, place), in_buffer(st, &stage, call->src, place),
+                        length);
+    if (call->kind == UCC_COLL_TYPE_ALLTOALL) {
+        /* Then this rank has all that its host sends along its rail. */
+        within_host(st, &stage, call->kind, parts, parts, stage.part);
+        for (unsigned place = 0; place < st->size; place++)
+            ucc_script_copy(st, slot + place * length, in_parts(st, &stage, place), length);
         return;
-    if (has_blocks(call))
-        copy_blocks(st, call, piece, parts);
-    within_host(st, call,
+    }
+    if (stage.plan->terms) {
+        ucc_script_copy(st, parts, src, width * stage.part);
+        convert(st, &stage, (ucc_average_t){ true, parts, stage.terms, width * stage.part });
+        src = parts = stage.terms;
+    }
+    size_t part = stage.part * stage.plan->growth;
+    char *own = parts + st->local->rank * part;
+    within_host(st, &stage,
                 call->kind & UCC_REDUCES ? UCC_COLL_TYPE_REDUCE_SCATTER : UCC_COLL_TYPE_SCATTER,
-                has_blocks(call) ? parts.all : ucc_at(call->src, piece.offset * st->local->size),
-                parts.own, parts.part);
-    ucc_script_copy(st, slot, parts.own, parts.part);
+                src, own, part);
+    ucc_script_copy(st, slot, own, part);
 }
 
-static void come_down(ucc_stream_team_t *st, const ucc_stream_call_t *call, ucc_range_t piece,
+static void come_down(ucc_stream_team_t *st, const ucc_stream_call_t *call, ucc_range_t relayed,
                       const char *slot)
 {
-    if (call->kind & UCC_SCATTERS) {
-        ucc_script_copy(st, ucc_at(call->dst, piece.offset), slot + st->rail->rank * piece.length,
-                        piece.length);
+    const stage_t stage = stage_of(st, call, relayed);
+    const size_t length = stage.piece.length, width = st->local->size;
+    if (!stage.parts || (call->kind & UCC_TO_ROOT && !stage.hosts_root))
+        return;
+    if (call->kind == UCC_COLL_TYPE_ALLTOALL) {
+        for (unsigned place = 0; place < st->size; place++)
+            ucc_script_copy(st, in_buffer(st, &stage, call->dst, place), slot + place * length,
+                            length);
         return;
     }
-    parts_t parts = parts_for(st, call, piece.length);
-    if (!parts.all || (call->kind & UCC_TO_ROOT && !hosts_root(st, call)))
+    bool scatters = call->kind & UCC_SCATTERS;
+    const char *result = scatters ? slot + stage.own_in_slot : slot;
+    char *own = stage.parts + st->local->rank * stage.part;
+    if (stage.plan->terms) {
+        convert(st, &stage, (ucc_average_t){ false, own, (char *)result, length });
+        result = own;
+    }
+    if (scatters) {
+        ucc_script_copy(st, ucc_at(call->dst, stage.piece.offset), result, length);
         return;
-    ucc_script_copy(st, parts.own, slot, parts.part);
-    within_host(st, call, call->kind & UCC_TO_ROOT ? UCC_COLL_TYPE_GATHER : UCC_COLL_TYPE_ALLGATHER,
-                parts.own,
-                has_blocks(call) ? parts.all : ucc_at(call->dst, piece.offset * st->local->size),
-                parts.part);
-    if (has_blocks(call))
-        copy_blocks(st, call, piece, parts);
+    }
+    ucc_script_copy(st, own, result, stage.part);
+    within_host(
+        st, &stage, call->kind & UCC_TO_ROOT ? UCC_COLL_TYPE_GATHER : UCC_COLL_TYPE_ALLGATHER, own,
+        has_blocks(call) ? stage.parts : ucc_at(call->dst, stage.piece.offset * width), stage.part);
+    for (unsigned place = 0; has_blocks(call) && place < ucc_stream_rows(st, call).dst; place++)
+        ucc_script_copy(st, in_buffer(st, &stage, call->dst, place), in_parts(st, &stage, place),
+                        length);
 }
 
-/* Ranks whose calls differ might wait in different teams, so they compare them first. */
 static void hierarchy_enqueue(ucc_stream_team_t *st, const ucc_stream_call_t *call)
 {
+    plan_t plan;
+    if (!make_plan(st, call, &plan))
+        return;
     unsigned shares = has_blocks(call) ? 1 : st->local->size;
     size_t share =
         shares == 1 ? call->block : call->block / shares / UCS_CACHE_LINE * UCS_CACHE_LINE;
-    ucc_order_t order = { .peer = place_of_root(st, call) / st->local->size, .on_rail = true };
-    ucc_relay_compare(st, call);
+    ucc_order_t order = { .peer = plan.root_host, .on_rail = true };
     if (share)
-        ucc_relay(st, call,
-                  (ucc_relay_t){ share, longest_piece(st, call), order, go_up, come_down });
+        ucc_relay(st, &plan.relayed,
+                  (ucc_relay_t){ share * plan.growth, plan.longest * plan.growth, order, go_up,
+                                 come_down });
 
     ucc_stream_call_t rest = *call;
     rest.src = ucc_at(call->src, shares * share);
@@ -141,17 +236,15 @@ static void hierarchy_enqueue(ucc_stream_team_t *st, const ucc_stream_call_t *ca
         ucc_route_relay.enqueue(st, &rest);
 }
 
-/* An average is rounded only at the end, which the stages cannot do. */
+/* The ranks first compare their calls. */
 static double hierarchy_cost(const ucc_stream_team_t *st, const ucc_stream_call_t *call)
 {
-    if (!st->local || call->role != UCC_STREAM_COLLECTIVE || !(call->kind & SERVED) ||
-        !longest_piece(st, call) ||
-        (call->kind & UCC_REDUCES && (call->op == UCC_OP_AVG || !ucc_gpu_reduces(call->datatype))))
+    plan_t plan;
+    if (!make_plan(st, call, &plan))
         return INFINITY;
-    ucc_stream_call_t share = *call, nothing = *call;
-    share.block /= st->local->size;
-    nothing.block = 0;
-    return ucc_route_relay.cost(st, &nothing) + ucc_route_relay.cost(st, &share);
+    size_t share = call->block * ucc_stream_width(st, call) / st->local->size;
+    return ucc_relay_cost(st, st->size, 0) +
+           ucc_relay_cost(st, st->rail->size, share * plan.growth);
 }
 
 const ucc_route_t ucc_route_hierarchy = { hierarchy_cost, hierarchy_enqueue };
@@ -186,11 +279,12 @@ static ucc_stream_team_t *open_local(ucc_stream_team_t *st, unsigned width)
     return local;
 }
 
-bool ucc_hierarchy_open(ucc_stream_team_t *st)
+void ucc_hierarchy_open(ucc_stream_team_t *st)
 {
     unsigned width = st->team->hosts > 1 ? even_width(st->team) : 0;
     if (width < 2 || width > UCC_GPU_MAX_RANKS || ucc_stream_has_failed(st))
-        return false;
+        return;
+    ucc_stream_find_kernel(st, UCC_AVERAGE_KERNEL, &st->average_kernel);
     ucc_stream_team_t *local = open_local(st, width);
     bool works = !ucc_stream_has_failed(st) && local->is_led, *all = calloc(st->size, sizeof *all);
     if (!all)
@@ -199,11 +293,10 @@ bool ucc_hierarchy_open(ucc_stream_team_t *st)
     free(all);
     if (!works) {
         ucc_stream_team_close(local);
-        return false;
+        return;
     }
     pthread_mutex_lock(&st->failing);
     st->local = local;
     st->is_local = true; /* nobody maps its rooms */
     pthread_mutex_unlock(&st->failing);
-    return true;
 }

@@ -87,7 +87,7 @@ static void lead_enqueue(ucc_stream_team_t *st, const ucc_stream_call_t *call)
     }
 }
 
-void ucc_lead_compare(ucc_stream_team_t *st, const ucc_stream_call_t *call)
+static void lead_compare(ucc_stream_team_t *st, const ucc_stream_call_t *call)
 {
     ucc_stream_region_t slot;
     ucc_place_t place;
@@ -104,7 +104,7 @@ static double lead_cost(const ucc_stream_team_t *st, const ucc_stream_call_t *ca
     return st->size * (9000 + (double)call->block * ucc_stream_width(st, call) / 1350);
 }
 
-const ucc_route_t ucc_route_lead = { lead_cost, lead_enqueue };
+const ucc_route_t ucc_route_lead = { lead_cost, lead_enqueue, lead_compare };
 
 static bool has_arrived(const ucc_stream_team_t *st, unsigned rank)
 {

@@ -54,16 +54,16 @@ static void enqueue(ucc_stream_team_t *st, const ucc_stream_call_t *call, ucc_me
         unsigned blocks = share_out(st, call, &args);
         if (place.room)
             ucc_stage_in(st, call, piece, place.room);
-        ucc_script_launch_all(st, st->mesh.kernel, blocks, &args);
+        ucc_script_launch_mesh(st, st->mesh.kernel, blocks, &args);
         if (place.room)
             ucc_stage_out(st, call, piece, place.room);
     } while (index * length < call->block);
 }
 
-void ucc_mesh_compare(ucc_stream_team_t *st, const ucc_stream_call_t *call)
+static void compare(ucc_stream_team_t *st, const ucc_stream_call_t *call)
 {
     ucc_mesh_call_t args = { st->mesh.head, UCC_MESH_ONE_SHOT, .word = ucc_stream_word(call) };
-    ucc_script_launch_all(st, st->mesh.kernel, 1, &args);
+    ucc_script_launch_mesh(st, st->mesh.kernel, 1, &args);
 }
 
 /* Each piece has a fixed cost, and each byte that a rank sends one that is fitted to an H100 whose
@@ -100,7 +100,7 @@ static double cost(const ucc_stream_team_t *st, const ucc_stream_call_t *call,
     {                                                                                              \
         enqueue(st, call, method);                                                                 \
     }                                                                                              \
-    const ucc_route_t ucc_route_##name = { name##_cost, name##_enqueue, true }
+    const ucc_route_t ucc_route_##name = { name##_cost, name##_enqueue, compare }
 
 ROUTE(one_shot, UCC_MESH_ONE_SHOT);
 ROUTE(two_shot, UCC_MESH_TWO_SHOT);

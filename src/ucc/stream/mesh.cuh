@@ -10,6 +10,15 @@
 namespace ucc_mesh_kernel
 {
 
+/* A kernel may be started early, and so does this before it touches memory. It lets none start
+ * early itself: one that did could take the room that another rank's kernel needs. */
+DEVICE void follow()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 DEVICE ucc_arena_t &own(const ucc_mesh_t &mesh)
 {
     return *mesh.arenas[mesh.rank];

@@ -336,6 +336,7 @@ extern "C" __global__ void __launch_bounds__(UCC_GPU_THREADS, 4)
 {
     using namespace ucc_mesh_kernel;
     const ucc_mesh_t &mesh = args.mesh;
+    follow();
     const Call call = {
         args, mesh, 1u << args.word.kind, (unsigned)args.word.root, mesh.rank, count_call(mesh)
     };

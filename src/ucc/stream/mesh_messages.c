@@ -8,17 +8,12 @@
 #define LONGEST_CHUNK (64u << 10)
 
 typedef struct {
-    const ucc_stream_call_t *first, *end;
+    ucc_group_t group;
     ucc_mesh_messages_t args;
     unsigned links;
     size_t rings_at, copies_at, size; /* in the room */
     const ucc_stream_region_t *room;
 } plan_t;
-
-static bool is_message(const ucc_stream_team_t *st, const ucc_stream_call_t *call)
-{
-    return call->role != UCC_STREAM_COLLECTIVE && call->peer != st->rank;
-}
 
 static bool is_long_send(const plan_t *plan, const ucc_stream_call_t *call)
 {
@@ -40,11 +35,10 @@ static void survey(ucc_stream_team_t *st, plan_t *plan)
     args->lanes = st->mesh.lanes;
     args->slot = ucs_min(UCC_MESH_SLOTS / UCC_MESH_DEPTH / st->size / 128 * 128, LONGEST_SLOT);
     args->chunk = ucs_min(st->max_room / 2 / chunks / 128 * 128, LONGEST_CHUNK);
-    for (const ucc_stream_call_t *call = plan->first; call < plan->end; call++) {
+    for (const ucc_stream_call_t *call = plan->group.first; call < plan->group.end; call++) {
         ucc_place_t place;
-        if (!is_message(st, call))
+        if (!ucc_is_message(st, call))
             continue;
-        ucc_script_use(st, call->stream);
         args->count++;
         args->busy_lanes = ucs_max(args->busy_lanes, ucc_message_lanes(args, call->block));
         links |= 1u << UCC_LINK(call->peer, call->role == UCC_STREAM_SEND);
@@ -84,8 +78,8 @@ static void list(ucc_stream_team_t *st, plan_t *plan, char *room)
     size_t index = 0, at = plan->copies_at;
     plan->args.more = (const ucc_message_t *)room;
     plan->args.rings = ucc_at(room, plan->rings_at);
-    for (const ucc_stream_call_t *call = plan->first; call < plan->end; call++) {
-        if (!is_message(st, call))
+    for (const ucc_stream_call_t *call = plan->group.first; call < plan->group.end; call++) {
+        if (!ucc_is_message(st, call))
             continue;
         ucc_message_t message = describe(st, plan, call, copy_size(call) ? room + at : NULL);
         at += copy_size(call);
@@ -98,33 +92,24 @@ static void list(ucc_stream_team_t *st, plan_t *plan, char *room)
     }
 }
 
-void ucc_mesh_messages(ucc_stream_team_t *st, const ucc_stream_call_t *first,
-                       const ucc_stream_call_t *end)
+void ucc_mesh_messages(ucc_stream_team_t *st, ucc_group_t group)
 {
-    while (first < end && !is_message(st, first))
-        first++;
-    if (first == end)
-        return;
-    plan_t plan = { first, end, { st->mesh.head } };
+    plan_t plan = { group, { st->mesh.head } };
     survey(st, &plan);
-    if (plan.size && !(plan.room = ucc_room_take(st, plan.size)))
+    if (plan.size && !(plan.room = ucc_room_take(st, plan.size, false)))
         return;
     char *room = plan.room ? plan.room->address : NULL;
     list(st, &plan, room);
     if (ucc_stream_has_failed(st))
         return;
-    ucc_script_launch_all(st, st->mesh.messages_kernel, plan.links * plan.args.busy_lanes,
-                          &plan.args);
+    ucc_script_launch_mesh(st, st->mesh.messages_kernel, plan.links * plan.args.busy_lanes,
+                           &plan.args);
     size_t at = plan.copies_at;
-    for (const ucc_stream_call_t *call = first; call < end; call++) {
-        if (!is_message(st, call))
+    for (const ucc_stream_call_t *call = group.first; call < group.end; call++) {
+        if (!ucc_is_message(st, call))
             continue;
         if (call->role == UCC_STREAM_RECEIVE && copy_size(call))
             ucc_script_copy(st, call->dst, room + at, call->block);
         at += copy_size(call);
     }
-    /* The kernel has waited for each call's stream, and each now waits for it. */
-    for (const ucc_stream_call_t *call = end; call-- > first;)
-        if (is_message(st, call))
-            ucc_script_use(st, call->stream);
 }

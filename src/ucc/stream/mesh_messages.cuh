@@ -111,6 +111,7 @@ extern "C" __global__ void __launch_bounds__(UCC_GPU_THREADS, 4)
     weft_messages(const UCC_IN_PLACE ucc_mesh_messages_t all)
 {
     using namespace ucc_mesh_kernel;
+    follow();
     const unsigned link = all.links[blockIdx.x / all.busy_lanes];
     const Lane lane = { all, all.mesh, link / 2, blockIdx.x % all.busy_lanes };
     uint32_t &counter = link % 2 ? lane.here().sent : lane.here().taken, count = counter;

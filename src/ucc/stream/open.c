@@ -127,22 +127,25 @@ static void read_cards(ucc_stream_team_t *st, const card_t *cards)
         mine->process == cards->process && !memcmp(mine->uuid, cards->uuid, sizeof mine->uuid);
 }
 
-/* The kernels of processes that share a GPU take turns, so none of them may wait for another. */
+/* The kernels of processes that share a GPU take turns, so none of them may wait for another,
+ * unless the program has asked for such a route. */
 static void try_mesh(ucc_stream_team_t *st, const card_t *cards)
 {
     bool may_spin = st->size <= UCC_MESH_RANKS && st->route != UCS_GPU_ROUTE_LEAD;
     for (const card_t *card = cards; card < cards + st->size; card++)
-        for (const card_t *other = cards; other < card; other++)
-            may_spin &= memcmp(card->uuid, other->uuid, sizeof card->uuid)
-                            ? card->has_ipc && other->has_ipc
-                            : card->process == other->process;
+        for (const card_t *other = cards; other < card; other++) {
+            bool share_gpu = !memcmp(card->uuid, other->uuid, sizeof card->uuid);
+            if (!share_gpu || card->process != other->process)
+                may_spin &= card->has_ipc && other->has_ipc &&
+                            (!share_gpu || st->route != UCS_GPU_ROUTE_AUTO);
+        }
     bool reaches_all = may_spin;
     for (const card_t *card = cards; card < cards + st->size; card++)
         reaches_all &= card->process == cards->process;
     for (const card_t *card = cards; card < cards + st->size; card++)
         reaches_all = reaches_all && ucs_gpu_reach(&st->script.gpu, card->gpu);
     if (may_spin)
-        ucc_mesh_open(st, st->sharers == st->size, reaches_all);
+        ucc_mesh_open(st, reaches_all && st->sharers == st->size, reaches_all);
 }
 
 static void start_keeper(ucc_stream_team_t *st)
@@ -205,12 +208,13 @@ static void meet(ucc_stream_team_t *st, card_t *mine, card_t *cards)
         return;
     if (!st->segment.address)
         make_segment(st, 1);
-    if (st->segment.address) {
-        set_area(st, st->segment.address, false);
-        pin(st, st->area, 1);
-    }
-    if (!wants_host(st, cards) && ucc_hierarchy_open(st))
-        start_keeper(st);
+    if (!st->segment.address)
+        return;
+    set_area(st, st->segment.address, false);
+    pin(st, st->area, 1);
+    if (!wants_host(st, cards))
+        ucc_hierarchy_open(st);
+    start_keeper(st);
 }
 
 static void connect_ranks(ucc_stream_team_t *st)

@@ -2,7 +2,6 @@
  * active set of two, so that they match in order and fail as collectives do. */
 #include "ucc/engine.h"
 #include "ucc/names.h"
-#include "ucc/shm/shm.h"
 #include "ucc/stream/team.h"
 
 #include <stdlib.h>
@@ -11,22 +10,17 @@
 #define SPIN_FOR UCS_MSEC
 #define LONGEST_NAP (500 * UCS_USEC) /* while a stream may come to a desk at any moment */
 
-/* A buffered send. */
+/* The order of one desk. */
 typedef struct {
-    ucs_list_t link;
-    ucc_coll_req_h request;
-    bool is_whole; /* it has room for a slot */
-    _Alignas(16) char data[];
-} parcel_t;
+    unsigned desk, next_desk;
+    bool is_busy;
+    ucc_coll_req_h *requests; /* those that have yet to end */
+    size_t count, capacity;
+} task_t;
 
 typedef struct {
     ucc_stream_team_t *st;
-    unsigned slot; /* where the next order comes, or the running one came */
-    bool is_busy;  /* with `order` */
-    ucc_order_t order;
-    ucc_coll_req_h request;     /* NULL if that needs none */
-    ucs_list_t parcels, spares; /* fresh memory would fault on every page */
-    uint64_t last_parcel;
+    task_t piece, group;
 } proxy_t;
 
 /* `whole`: the bytes of all the call's pieces together, which is what the ranks compare. */
@@ -45,23 +39,11 @@ static ucc_coll_req_h post(ucc_stream_team_t *st, ucc_team_t *team, ucc_coll_arg
     return handle;
 }
 
-static void fail_silently(ucc_team_t *team, ucc_status_t status, const char *reason)
-{
-    if (team->status >= 0) {
-        team->status = status;
-        team->reason = strdup(reason);
-        if (team->shm)
-            ucc_shm_leave(team->shm);
-    }
-    ucs_list_for_each (link, &team->subteams)
-        fail_silently(ucs_container_of(link, ucc_team_t, link), status, reason);
-}
-
 /* Ranks that wait for this one in a relayed call learn of its failure when they ask. */
 static void give_up(ucc_stream_team_t *st)
 {
     ucc_context_lock(st->team->context);
-    fail_silently(st->team, st->status, st->reason);
+    ucc_team_give_up(st->team, st->status, st->reason);
     ucc_context_unlock(st->team->context);
 }
 
@@ -117,101 +99,92 @@ static ucc_coll_req_h post_collective(ucc_stream_team_t *st, ucc_stream_word_t c
     return post(st, team, &args, (size_t)call.block * (has_blocks ? st->size : 1));
 }
 
-static ucc_coll_req_h post_message(ucc_stream_team_t *st, ucc_stream_word_t call, ucc_order_t order,
-                                   char *data)
+static ucc_coll_req_h post_message(ucc_stream_team_t *st, ucc_parcel_t whole, char *data,
+                                   size_t bytes)
 {
-    int64_t from = order.role == UCC_STREAM_SEND ? st->rank : (unsigned)order.peer;
-    int64_t to = order.role == UCC_STREAM_SEND ? (unsigned)order.peer : st->rank;
+    int64_t from = whole.is_sent ? st->rank : (unsigned)whole.peer;
+    int64_t to = whole.is_sent ? (unsigned)whole.peer : st->rank;
     ucc_coll_args_t args = { .mask = UCC_COLL_ARGS_FIELD_ACTIVE_SET | UCC_COLL_ARGS_FIELD_TAG,
                              .coll_type = UCC_COLL_TYPE_BCAST,
-                             .src.info = on_host(data, order.bytes, UCC_DT_INT8),
+                             .src.info = on_host(data, bytes, UCC_DT_INT8),
                              .root = from,
                              .tag = UCC_STREAM_TAG,
                              .active_set = { from, to - from, 2 } };
-    return post(st, st->team, &args, call.block);
+    return post(st, st->team, &args, whole.length);
 }
 
-static void post_parcel(proxy_t *proxy, ucc_stream_word_t call, const char *slot)
+/* Makes room for one more request. False if the team has failed: the stream then runs ahead, and
+ * what has been read of its orders may belong to different ones. */
+static bool may_post(ucc_stream_team_t *st, task_t *task)
 {
-    size_t size = proxy->order.bytes;
-    parcel_t *parcel = ucs_list_is_empty(&proxy->spares) || size < proxy->st->slot_bytes
-                           ? NULL
-                           : ucs_list_first(&proxy->spares, parcel_t, link);
-    if (parcel)
-        ucs_list_remove(&parcel->link);
-    else
-        parcel = malloc(sizeof *parcel + size);
-    if (!parcel) {
-        ucc_stream_fail(proxy->st, UCC_ERR_NO_MEMORY, "host memory cannot hold a group's sends");
-        return;
+    if (task->count == task->capacity) {
+        size_t capacity = 2 * task->capacity + 8;
+        void *requests = reallocarray(task->requests, capacity, sizeof(ucc_coll_req_h));
+        if (requests)
+            task->requests = requests, task->capacity = capacity;
+        else
+            ucc_stream_fail(st, UCC_ERR_NO_MEMORY, "there is no memory to relay a call");
     }
-    parcel->is_whole = size == proxy->st->slot_bytes;
-    proxy->last_parcel = ucs_now_coarse();
-    memcpy(parcel->data, slot, proxy->order.bytes);
-    parcel->request = post_message(proxy->st, call, proxy->order, parcel->data);
-    ucs_list_append(&proxy->parcels, &parcel->link);
+    return ucc_stream_team_test(st) == UCC_OK;
 }
 
-static void take_order(proxy_t *proxy, const ucc_desk_t *desk)
+static void take_piece(ucc_stream_team_t *st, task_t *task, const uint64_t *words)
 {
-    ucc_stream_word_t call = { .bits = desk->words[UCC_DESK_CALL] };
-    ucc_order_t order = proxy->order = (ucc_order_t){ .bits = desk->words[UCC_DESK_ORDER] };
-    char *slot = ucc_slot(proxy->st, proxy->slot);
-    /* After a failure the stream runs ahead, and the words may belong to different orders. */
-    if (ucc_stream_team_test(proxy->st) != UCC_OK)
-        return;
-    proxy->is_busy = true;
-    proxy->request = NULL;
-    if (order.is_buffered)
-        post_parcel(proxy, call, slot);
-    else if (order.role == UCC_STREAM_COLLECTIVE)
-        proxy->request = post_collective(proxy->st, call, order, slot);
-    else if (order.role != UCC_ORDER_FLUSH)
-        proxy->request = post_message(proxy->st, call, order, slot);
+    ucc_stream_word_t call = { .bits = words[UCC_DESK_CALL] };
+    ucc_order_t order = { .bits = words[UCC_DESK_ORDER] };
+    ucc_parcel_t whole = { call.block, order.peer, order.role == UCC_STREAM_SEND };
+    char *slot = ucc_slot(st, task->desk);
+    task->next_desk = !order.is_last && !task->desk;
+    if (may_post(st, task))
+        task->requests[task->count++] = order.role == UCC_STREAM_COLLECTIVE
+                                            ? post_collective(st, call, order, slot)
+                                            : post_message(st, whole, slot, order.bytes);
 }
 
-/* Whether anything got further. */
-static bool advance(proxy_t *proxy)
+/* In pieces, since the other end may be a lone call that passes through slots. */
+static void take_group(ucc_stream_team_t *st, task_t *task, const uint64_t *words)
 {
-    if (!proxy->st->area) /* the team failed while it opened */
+    size_t count = words[UCC_DESK_CALL];
+    const ucc_parcel_t *list = (const ucc_parcel_t *)words[UCC_DESK_ORDER];
+    char *data = ucc_at(list, ucc_parcel_space(count * sizeof *list));
+    for (size_t i = 0; i < count && may_post(st, task); i++) {
+        ucc_parcel_t parcel = list[i];
+        size_t length = parcel.length;
+        for (size_t at = 0; (!at || at < length) && may_post(st, task); at += st->slot_bytes)
+            task->requests[task->count++] =
+                post_message(st, parcel, data + at, ucs_min(length - at, st->slot_bytes));
+        data += ucc_parcel_space(length);
+    }
+}
+
+/* Whether it got further. */
+static bool advance(ucc_stream_team_t *st, task_t *task)
+{
+    if (!st->area) /* the team failed while it opened */
         return false;
-    ucc_desk_t *desk = &proxy->st->area->counter.desks[proxy->slot];
-    bool moved = false;
-    ucs_list_for_each_safe (link, &proxy->parcels) {
-        parcel_t *parcel = ucs_container_of(link, parcel_t, link);
-        if (has_ended(proxy->st, parcel->request)) {
-            ucs_list_remove(link);
-            if (parcel->is_whole)
-                ucs_list_append(&proxy->spares, link);
-            else
-                free(parcel);
-            moved = true;
-        }
-    }
-    if (!proxy->is_busy && ucc_desk_is(desk, UCC_FOR_PROXY) && !ucc_stream_has_failed(proxy->st)) {
-        take_order(proxy, desk);
-        moved = true;
-    }
-    if (!proxy->is_busy || !has_ended(proxy->st, proxy->request) ||
-        (proxy->order.role == UCC_ORDER_FLUSH && !ucs_list_is_empty(&proxy->parcels)))
+    ucc_desk_t *desk = &st->area->counter.desks[task->desk];
+    bool moved = !task->is_busy && ucc_desk_is(desk, UCC_FOR_PROXY) && !ucc_stream_has_failed(st);
+    if (moved)
+        (task->desk == UCC_GROUP_DESK ? take_group : take_piece)(st, task, desk->words);
+    task->is_busy |= moved;
+    size_t left = 0;
+    for (size_t i = 0; i < task->count; i++)
+        if (!has_ended(st, task->requests[i]))
+            task->requests[left++] = task->requests[i];
+    moved |= left < task->count;
+    task->count = left;
+    if (!task->is_busy || left)
         return moved;
-    proxy->is_busy = false;
-    proxy->slot = !proxy->order.is_last && !proxy->slot;
-    /* Publishes the slot to the stream. */
+    task->is_busy = false;
+    task->desk = task->next_desk;
+    /* Publishes the data to the stream. */
     __atomic_store_n((uint32_t *)&desk->turn, (uint32_t)UCC_SERVED, __ATOMIC_RELEASE);
     return true;
 }
 
-static void free_spares(proxy_t *proxy)
-{
-    ucs_list_for_each_safe (link, &proxy->spares)
-        free(ucs_container_of(link, parcel_t, link));
-    ucs_list_init(&proxy->spares);
-}
-
 static bool has_requests(const proxy_t *proxy)
 {
-    return proxy->is_busy || !ucs_list_is_empty(&proxy->parcels);
+    return proxy->piece.is_busy || proxy->group.is_busy;
 }
 
 /* A stream cannot wake a thread. So the proxy looks often for as long as one may come, and naps for
@@ -241,25 +214,22 @@ static void look_around(ucc_stream_team_t *st, uint64_t now)
 
 void ucc_proxy_serve(ucc_stream_team_t *st)
 {
-    proxy_t proxy = { .st = st };
+    proxy_t proxy = { st, .group = { UCC_GROUP_DESK, UCC_GROUP_DESK } };
     uint64_t moved_at = ucs_now(), watched_at = 0;
     ucs_bell_t heard = 0;
-    ucs_list_init(&proxy.parcels);
-    ucs_list_init(&proxy.spares);
     for (;;) {
         ucs_bell_t rings = ucs_bell_rings(&st->proxy_bell);
         if (ucc_stream_is_closing(st) && !has_requests(&proxy))
             break;
         uint64_t now = ucs_now();
-        if (advance(&proxy) || rings != heard)
+        bool moved = advance(st, &proxy.piece);
+        if (advance(st, &proxy.group) || moved || rings != heard)
             moved_at = now;
         heard = rings;
         ucc_context_progress(st->team->context);
         if (now - watched_at >= WATCH_EVERY) {
             watched_at = now;
             look_around(st, now);
-            if (ucs_now_coarse() - proxy.last_parcel > UCS_SEC)
-                free_spares(&proxy);
         }
         uint64_t nap = nap_after(&proxy, now - moved_at);
         if (nap)
@@ -267,5 +237,6 @@ void ucc_proxy_serve(ucc_stream_team_t *st)
         else if (!has_requests(&proxy))
             sched_yield();
     }
-    free_spares(&proxy);
+    free(proxy.piece.requests);
+    free(proxy.group.requests);
 }

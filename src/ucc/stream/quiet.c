@@ -47,10 +47,8 @@ static bool may_wait(ucc_stream_team_t *st)
         return false;
     if (st->mesh.is_on || st->script.last_capture)
         return !ucc_stream_team_is_idle(st);
-    const ucc_desk_t *desks = st->area->counter.desks;
     return !ucc_stream_has_ended(st, __atomic_load_n(&st->marks, __ATOMIC_ACQUIRE)) ||
-           ucc_lead_is_awaited(st) || ucc_desk_is(&desks[0], UCC_FOR_PROXY) ||
-           ucc_desk_is(&desks[1], UCC_FOR_PROXY);
+           ucc_lead_is_awaited(st);
 }
 
 bool ucc_quiet_begin(void)

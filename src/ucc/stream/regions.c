@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define ROOM_LIFE UCS_SEC /* after its last use */
+#define ROOM_LIFE UCS_SEC             /* after its last use */
+#define HOST_ROOM_LIFE (30 * UCS_SEC) /* pinning is slow, and unpinning stalls the process */
 #define CLOSE_PATIENCE (250 * UCS_MSEC)
 
 /* Otherwise rooms are plain allocations, which can be closed and freed only in a quiet moment. */
@@ -87,7 +88,8 @@ static void take_back(ucc_stream_team_t *st, ucc_stream_region_t *region)
         st->ipc->dereg(st->ipc_md, region->registration);
     ucs_list_remove(&region->link);
     /* After a failure, another thread's kernel may still be in a room that no mapping keeps. */
-    if (region->is_room && (!has_chunks(st) || (st->is_local && ucc_stream_has_failed(st)))) {
+    if (region->is_room &&
+        (region->is_on_host || !has_chunks(st) || (st->is_local && ucc_stream_has_failed(st)))) {
         ucs_list_append(&st->spent, &region->link);
         return;
     }
@@ -237,12 +239,39 @@ bool ucc_rooms_work(ucc_stream_team_t *st)
     return works;
 }
 
+/* NULL if the team has failed. */
+static ucc_stream_region_t *host_room_open(ucc_stream_team_t *st, size_t size)
+{
+    const ucs_gpu_t *gpu = &st->script.gpu;
+    ucc_stream_region_t *room = malloc(sizeof *room);
+    void *address = aligned_alloc(UCS_GPU_PAGE, size), *seen = NULL;
+    if (!room || !address || gpu->call->pin(address, size)) {
+        free(room);
+        free(address);
+        ucc_stream_fail(st, UCC_ERR_NO_MEMORY,
+                        "cannot pin %zu MiB of host memory for a group's sends and receives",
+                        size >> 20);
+        return NULL;
+    }
+    ucc_stream_check(st, gpu, gpu->call->streams->pinned_address(address, &seen),
+                     "reach host memory");
+    *room = (ucc_stream_region_t){ .address = address,
+                                   .length = size,
+                                   .seen_at = { (uintptr_t)seen },
+                                   .is_room = true,
+                                   .is_on_host = true };
+    ucs_list_append(&st->rooms, &room->link);
+    return seen ? room : NULL;
+}
+
 /* Sizes double, so that all rooms together are at most twice the largest. */
-static ucc_stream_region_t *room_add(ucc_stream_team_t *st, size_t needed)
+static ucc_stream_region_t *room_add(ucc_stream_team_t *st, size_t needed, bool on_host)
 {
     size_t size = UCS_GPU_PAGE;
     while (size < needed)
         size *= 2;
+    if (on_host)
+        return host_room_open(st, size);
     size = ucs_max(ucs_min(size, st->max_room), needed);
     ucc_stream_region_t *room = room_open(st, size);
     if (room && room->is_seen)
@@ -255,15 +284,16 @@ static ucc_stream_region_t *room_add(ucc_stream_team_t *st, size_t needed)
     return NULL;
 }
 
-ucc_stream_region_t *ucc_room_take(ucc_stream_team_t *st, size_t size)
+ucc_stream_region_t *ucc_room_take(ucc_stream_team_t *st, size_t size, bool on_host)
 {
     ucc_stream_region_t *best = NULL;
     ucs_list_for_each (link, &st->rooms) {
         ucc_stream_region_t *room = ucs_container_of(link, ucc_stream_region_t, link);
-        if (room->length >= size && (!best || room->length < best->length))
+        if (room->is_on_host == on_host && room->length >= size &&
+            (!best || room->length < best->length))
             best = room;
     }
-    if (!best && !(best = room_add(st, size)))
+    if (!best && !(best = room_add(st, size, on_host)))
         return NULL;
     best->is_in_graph |= st->script.capture != 0;
     best->last_mark = ucs_max(best->last_mark, ucc_script_mark(st));
@@ -275,7 +305,14 @@ void ucc_rooms_free_spent(ucc_stream_team_t *st)
 {
     ucs_list_for_each_safe (link, &st->spent) {
         ucc_stream_region_t *room = ucs_container_of(link, ucc_stream_region_t, link);
-        ucs_memory_free_shareable(room->address);
+        ucs_gpu_t gpu;
+        if (!room->is_on_host) {
+            ucs_memory_free_shareable(room->address);
+        } else if (ucs_gpu_enter(st->params.gpu, &gpu) == UCS_OK) {
+            gpu.call->unpin(room->address);
+            ucs_gpu_leave(&gpu);
+            free(room->address);
+        }
         free(room);
     }
     ucs_list_init(&st->spent);
@@ -290,7 +327,11 @@ void ucc_rooms_expire(ucc_stream_team_t *st)
         ucc_stream_region_t *room = ucs_container_of(link, ucc_stream_region_t, link);
         if (!ucc_stream_has_ended(st, room->last_mark))
             room->last_used = now;
-        if (!room->is_in_graph && now - room->last_used > ROOM_LIFE)
+        /* While no moment is quiet, pinned rooms must not pile up among the spent. */
+        uint64_t life = !room->is_on_host               ? ROOM_LIFE
+                        : ucs_list_is_empty(&st->spent) ? HOST_ROOM_LIFE
+                                                        : UINT64_MAX;
+        if (!room->is_in_graph && now - room->last_used > life)
             take_back(st, room);
     }
     ucs_list_for_each_safe (link, &st->regions) {

@@ -3,11 +3,9 @@
  * copies overlap with that. */
 #include "ucc/stream/team.h"
 
-static void order(ucc_stream_team_t *st, unsigned slot, ucc_stream_word_t word, ucc_order_t what)
+/* Before the signals are enqueued, which may wait for the proxy to serve earlier ones. */
+static void alert_proxy(ucc_stream_team_t *st)
 {
-    const uint64_t words[] = { [UCC_DESK_CALL] = word.bits, [UCC_DESK_ORDER] = what.bits };
-    ucc_script_ask(st, slot, words, 2, UCC_FOR_PROXY);
-    /* Before the signals are enqueued, which may wait for the proxy to serve earlier ones. */
     uint64_t mark = ucc_script_mark(st);
     if (st->script.capture ? st->relays_in_graph : st->last_relayed == mark)
         return;
@@ -18,9 +16,17 @@ static void order(ucc_stream_team_t *st, unsigned slot, ucc_stream_word_t word, 
     ucs_bell_ring(&st->proxy_bell);
 }
 
-static void await_proxy(ucc_stream_team_t *st, unsigned slot)
+void ucc_relay_order(ucc_stream_team_t *st, unsigned desk, uint64_t call, uint64_t order)
 {
-    ucc_script_await(st, &st->area->counter.desks[slot], UCC_SERVED | UCC_FREES_RANK);
+    const uint64_t words[] = { [UCC_DESK_CALL] = call, [UCC_DESK_ORDER] = order };
+    alert_proxy(st);
+    ucc_script_ask(st, desk, words, 2, UCC_FOR_PROXY);
+}
+
+void ucc_relay_await(ucc_stream_team_t *st, unsigned desk)
+{
+    alert_proxy(st); /* the order may have been given on another stream */
+    ucc_script_await(st, &st->area->counter.desks[desk], UCC_SERVED | UCC_FREES_RANK);
 }
 
 void ucc_relay(ucc_stream_team_t *st, const ucc_stream_call_t *call, ucc_relay_t relay)
@@ -35,56 +41,45 @@ void ucc_relay(ucc_stream_team_t *st, const ucc_stream_call_t *call, ucc_relay_t
             relay.order.bytes = piece.length;
             relay.order.is_last = i + 1 == pieces;
             relay.stage_in(st, call, piece, ucc_on_gpu(st, ucc_slot(st, slot)));
-            order(st, slot, ucc_stream_word(call), relay.order);
+            ucc_relay_order(st, slot, ucc_stream_word(call).bits, relay.order.bits);
         }
         if (i) {
-            await_proxy(st, !slot);
+            ucc_relay_await(st, !slot);
             relay.stage_out(st, call, ucc_slice(relay.length, relay.piece, i - 1),
                             ucc_on_gpu(st, ucc_slot(st, !slot)));
         }
     }
 }
 
-static void relay(ucc_stream_team_t *st, const ucc_stream_call_t *call, bool is_buffered)
+static void relay_enqueue(ucc_stream_team_t *st, const ucc_stream_call_t *call)
 {
     ucc_relay(st, call,
               (ucc_relay_t){ call->block,
                              ucc_stream_piece(st, call, st->slot_bytes),
-                             { { .peer = call->peer, .is_buffered = is_buffered } },
+                             { { .peer = call->peer } },
                              ucc_stage_in,
                              ucc_stage_out });
 }
 
-void ucc_relay_compare(ucc_stream_team_t *st, const ucc_stream_call_t *call)
+static void relay_compare(ucc_stream_team_t *st, const ucc_stream_call_t *call)
 {
-    order(st, 0, ucc_stream_word(call),
-          (ucc_order_t){ .peer = call->peer, .datatype = call->datatype, .is_last = true });
-    await_proxy(st, 0);
+    ucc_order_t order = { .peer = call->peer, .datatype = call->datatype, .is_last = true };
+    ucc_relay_order(st, 0, ucc_stream_word(call).bits, order.bits);
+    ucc_relay_await(st, 0);
 }
 
-void ucc_relay_buffered(ucc_stream_team_t *st, const ucc_stream_call_t *send)
+double ucc_relay_cost(const ucc_stream_team_t *st, unsigned ranks, size_t bytes)
 {
-    relay(st, send, true);
-}
-
-void ucc_relay_flush(ucc_stream_team_t *st)
-{
-    order(st, 0, (ucc_stream_word_t){ .bits = 0 },
-          (ucc_order_t){ .role = UCC_ORDER_FLUSH, .is_last = true });
-    await_proxy(st, 0);
-}
-
-static void relay_enqueue(ucc_stream_team_t *st, const ucc_stream_call_t *call)
-{
-    relay(st, call, false);
+    uct_cost_t message = st->team->costs.message;
+    size_t pieces = bytes / ucs_max(st->slot_bytes, 1) + 1;
+    return (double)pieces * ranks * (20000 + message.fixed) +
+           (double)bytes * (0.04 + 2 * message.per_byte);
 }
 
 static double relay_cost(const ucc_stream_team_t *st, const ucc_stream_call_t *call)
 {
-    uct_cost_t message = st->team->costs.message;
-    unsigned ranks = call->role == UCC_STREAM_COLLECTIVE ? st->size : 1;
-    return ranks * (20000 + message.fixed) +
-           (double)call->block * ucc_stream_width(st, call) * (0.04 + 2 * message.per_byte);
+    return ucc_relay_cost(st, call->role == UCC_STREAM_COLLECTIVE ? st->size : 1,
+                          call->block * ucc_stream_width(st, call));
 }
 
-const ucc_route_t ucc_route_relay = { relay_cost, relay_enqueue };
+const ucc_route_t ucc_route_relay = { relay_cost, relay_enqueue, relay_compare };

@@ -55,13 +55,16 @@ static int follow_earlier_work(ucc_script_t *script)
 static int precede_later_work(ucc_script_t *script)
 {
     const ucs_gpu_streams_t *call = script->gpu.call->streams;
-    int error = call->event_record(script->stream, script->last, script->capture);
-    if (error || !script->capture)
-        return error;
-    struct ucc_edge *edge =
-        edge_of_capture(script) ?: &script->edges[script->captures++ % UCC_OPEN_CAPTURES];
+    if (!script->capture)
+        return call->event_record(script->stream, script->last);
+    struct ucc_edge *edge = edge_of_capture(script);
+    if (!edge) {
+        edge = &script->edges[script->captures++ % UCC_OPEN_CAPTURES];
+        edge->trail = NULL;
+    }
     script->last_capture = edge->capture = script->capture;
-    return call->event_record(script->stream, edge->event, false);
+    return call->event_trail(script->stream, script->last, &edge->trail)
+               ?: call->event_record(script->stream, edge->event);
 }
 
 void ucc_script_use(ucc_stream_team_t *st, ucs_gpu_stream_t *stream)
@@ -144,15 +147,23 @@ void ucc_script_write(ucc_stream_team_t *st, char *to, const void *data, size_t 
     }
 }
 
-void ucc_script_launch_all(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, unsigned blocks,
-                           void *argument)
+static void launch(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, unsigned blocks, void *argument,
+                   bool is_early)
 {
     ucc_script_t *script = &st->script;
+    const ucs_gpu_runtime_t *call = script->gpu.call;
     ucc_script_flush(st);
-    ucc_stream_check(
-        st, &script->gpu,
-        script->gpu.call->launch(script->stream, kernel, blocks, UCC_GPU_THREADS, argument),
-        "start a kernel");
+    ucc_stream_check(st, &script->gpu,
+                     (is_early ? call->streams->launch_early : call->launch)(
+                         script->stream, kernel, blocks, UCC_GPU_THREADS, argument),
+                     "start a kernel");
+}
+
+/* Outside a graph the host is slower than a short kernel, so readying the next gains nothing. */
+void ucc_script_launch_mesh(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, unsigned blocks,
+                            void *argument)
+{
+    launch(st, kernel, blocks, argument, st->script.capture);
 }
 
 void ucc_script_launch(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, unsigned blocks,
@@ -162,5 +173,5 @@ void ucc_script_launch(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, unsigned
     enum { MAX_BLOCKS = 2112 };
     unsigned limit =
         st->params.max_blocks ? ucs_min(st->params.max_blocks, MAX_BLOCKS) : MAX_BLOCKS;
-    ucc_script_launch_all(st, kernel, ucs_min(blocks, limit), argument);
+    launch(st, kernel, ucs_min(blocks, limit), argument, false);
 }

@@ -69,6 +69,10 @@ unsigned ucc_stream_team_sharers(const ucc_stream_team_t *team);
 ucc_status_t ucc_stream_team_submit(ucc_stream_team_t *team, const ucc_stream_call_t *calls,
                                     size_t count);
 
+/* Enqueues a call that does nothing, and so orders the stream with the team's other calls. False if
+ * the stream is being captured, or the team has failed. */
+bool ucc_stream_team_follow(ucc_stream_team_t *team, ucs_gpu_stream_t *stream);
+
 /* The nanoseconds that the group is expected to take. */
 double ucc_stream_team_cost(const ucc_stream_team_t *team, const ucc_stream_call_t *calls,
                             size_t count);

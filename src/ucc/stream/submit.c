@@ -35,28 +35,18 @@ static const ucc_route_t *route_for(const ucc_stream_team_t *st, const ucc_strea
     return best;
 }
 
-static bool has_lanes(const ucc_stream_team_t *st)
-{
-    return st->mesh.is_on && st->mesh.lanes;
-}
-
 double ucc_stream_team_cost(const ucc_stream_team_t *st, const ucc_stream_call_t *calls,
                             size_t count)
 {
     double sum = 0;
     for (const ucc_stream_call_t *call = calls; call < calls + count; call++)
-        sum += call->role != UCC_STREAM_COLLECTIVE && has_lanes(st)
-                   ? 6000 + (double)call->block / 200
-                   : route_for(st, call)->cost(st, call);
+        sum += call->role == UCC_STREAM_COLLECTIVE ? route_for(st, call)->cost(st, call)
+                                                   : ucc_message_cost(st, call);
     return sum;
 }
 
-typedef struct {
-    const ucc_stream_call_t *first, *end;
-} group_t;
-
 /* The first call of that role, from `call` on, in which the rank is its own peer. */
-static const ucc_stream_call_t *next_own(const ucc_stream_team_t *st, group_t group,
+static const ucc_stream_call_t *next_own(const ucc_stream_team_t *st, ucc_group_t group,
                                          const ucc_stream_call_t *call, ucc_stream_role_t role)
 {
     while (call < group.end && (call->role != role || call->peer != st->rank))
@@ -65,7 +55,7 @@ static const ucc_stream_call_t *next_own(const ucc_stream_team_t *st, group_t gr
 }
 
 /* Matches the rank's sends to itself with its receives, and if `copies` enqueues them. */
-static ucc_status_t pair_own(ucc_stream_team_t *st, group_t group, bool copies)
+static ucc_status_t pair_own(ucc_stream_team_t *st, ucc_group_t group, bool copies)
 {
     const ucc_stream_call_t *send = next_own(st, group, group.first, UCC_STREAM_SEND);
     const ucc_stream_call_t *receive = next_own(st, group, group.first, UCC_STREAM_RECEIVE);
@@ -87,58 +77,28 @@ static ucc_status_t pair_own(ucc_stream_team_t *st, group_t group, bool copies)
     return UCC_OK;
 }
 
-static void enqueue_collectives(ucc_stream_team_t *st, group_t group)
+/* Ranks that disagree may pick different routes, so all calls meet on the team's nearest. */
+static void enqueue_collective(ucc_stream_team_t *st, const ucc_stream_call_t *call)
 {
-    for (const ucc_stream_call_t *call = group.first; call < group.end; call++) {
-        if (call->role != UCC_STREAM_COLLECTIVE)
-            continue;
-        const ucc_route_t *route = route_for(st, call);
-        ucc_script_use(st, call->stream);
-        /* Ranks that disagree may have picked different routes. */
-        if (st->mesh.is_on && !route->is_in_mesh)
-            ucc_mesh_compare(st, call);
-        else if (!st->mesh.is_on && st->is_led && route != &ucc_route_lead)
-            ucc_lead_compare(st, call);
-        route->enqueue(st, call);
-    }
+    const ucc_route_t *route = route_for(st, call);
+    const ucc_route_t *nearest = st->size == 1    ? &alone
+                                 : st->mesh.is_on ? &ucc_route_one_shot
+                                 : st->is_led     ? &ucc_route_lead
+                                                  : &ucc_route_relay;
+    ucc_script_use(st, call->stream);
+    if (nearest->compare && route->compare != nearest->compare)
+        nearest->compare(st, call);
+    route->enqueue(st, call);
 }
 
-static bool has_sends(const ucc_stream_team_t *st, group_t group)
-{
-    for (const ucc_stream_call_t *call = group.first; call < group.end; call++)
-        if (call->role == UCC_STREAM_SEND && call->peer != st->rank)
-            return true;
-    return false;
-}
-
-static void relay_messages(ucc_stream_team_t *st, group_t group, ucc_stream_role_t role,
-                           void (*relay)(ucc_stream_team_t *, const ucc_stream_call_t *))
-{
-    for (const ucc_stream_call_t *call = group.first; call < group.end; call++) {
-        if (call->role == role && call->peer != st->rank) {
-            ucc_script_use(st, call->stream);
-            relay(st, call);
-        }
-    }
-}
-
-/* No order of calls in a group deadlocks: a mesh takes all messages at once, and otherwise sends go
- * first and end without their receivers. */
-static void enqueue(ucc_stream_team_t *st, group_t group)
+static void enqueue(ucc_stream_team_t *st, ucc_group_t group)
 {
     pair_own(st, group, true);
-    if (has_lanes(st)) {
-        enqueue_collectives(st, group);
-        ucc_mesh_messages(st, group.first, group.end);
-    } else {
-        bool buffers = group.end - group.first > 1 && has_sends(st, group);
-        relay_messages(st, group, UCC_STREAM_SEND,
-                       buffers ? ucc_relay_buffered : ucc_route_relay.enqueue);
-        enqueue_collectives(st, group);
-        relay_messages(st, group, UCC_STREAM_RECEIVE, ucc_route_relay.enqueue);
-        if (buffers)
-            ucc_relay_flush(st);
-    }
+    ucc_messages_t messages = ucc_messages_begin(st, group);
+    for (const ucc_stream_call_t *call = group.first; call < group.end; call++)
+        if (call->role == UCC_STREAM_COLLECTIVE)
+            enqueue_collective(st, call);
+    ucc_messages_end(st, &messages);
     if (st->params.marks_ends && st->area && st->script.has_stream)
         ucc_script_mark(st);
     ucc_script_end(st);
@@ -148,7 +108,7 @@ static void enqueue(ucc_stream_team_t *st, group_t group)
  * moment, two may get one queue, where each rank's wait blocks the other's signal. So they take
  * turns; but not for long, since the one that has the turn may be waiting for room in its queue.
  * A hierarchy's calls within the host come here again. */
-static void enqueue_in_turn(ucc_stream_team_t *st, group_t group)
+static void enqueue_in_turn(ucc_stream_team_t *st, ucc_group_t group)
 {
     static pthread_mutex_t turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     uint64_t due = ucs_clock_read(CLOCK_REALTIME) + 100 * UCS_MSEC;
@@ -159,7 +119,7 @@ static void enqueue_in_turn(ucc_stream_team_t *st, group_t group)
         pthread_mutex_unlock(&turn);
 }
 
-static bool may_be_first_use(const ucc_stream_team_t *st, group_t group)
+static bool may_be_first_use(const ucc_stream_team_t *st, ucc_group_t group)
 {
     bool is_new = !st->has_submitted;
     for (const ucc_stream_call_t *call = group.first; call < group.end; call++)
@@ -170,7 +130,7 @@ static bool may_be_first_use(const ucc_stream_team_t *st, group_t group)
 ucc_status_t ucc_stream_team_submit(ucc_stream_team_t *st, const ucc_stream_call_t *calls,
                                     size_t count)
 {
-    group_t group = { calls, calls + count };
+    ucc_group_t group = { calls, calls + count };
     ucc_status_t status = ucc_stream_team_test(st);
     for (size_t i = 0; status == UCC_OK && i < count; i++)
         if (calls[i].block > UCC_STREAM_MAX_BLOCK / ucc_stream_width(st, &calls[i]))
@@ -187,4 +147,18 @@ ucc_status_t ucc_stream_team_submit(ucc_stream_team_t *st, const ucc_stream_call
     }
     ucc_noise_end();
     return __atomic_load_n(&st->status, __ATOMIC_ACQUIRE);
+}
+
+bool ucc_stream_team_follow(ucc_stream_team_t *st, ucs_gpu_stream_t *stream)
+{
+    bool is_eager = false;
+    ucc_noise_begin();
+    if (ucc_stream_team_test(st) == UCC_OK && ucc_stream_enter(st)) {
+        ucc_script_use(st, stream);
+        ucc_script_end(st);
+        is_eager = !st->script.capture;
+        ucc_stream_exit(st);
+    }
+    ucc_noise_end();
+    return is_eager;
 }

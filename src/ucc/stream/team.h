@@ -12,7 +12,8 @@
  * - The proxy runs relayed calls, and ends all waits after a failure. Once open, it calls no
  * driver.
  * - The keeper maps other ranks' memory for this rank's kernels, and gives unused memory back, with
- * calls that the driver does not block. Those that it does block are left to quiet moments. */
+ * calls that the driver does not block; testing an event is one. Those that it does block are left
+ * to quiet moments. */
 #ifndef UCC_STREAM_TEAM_H
 #define UCC_STREAM_TEAM_H
 
@@ -53,19 +54,28 @@ typedef struct ucc_area {
 } __attribute__((aligned(4096))) ucc_area_t;
 
 /* What the proxy is to do with a slot. */
-enum { UCC_ORDER_FLUSH = UCC_STREAM_RECEIVE + 1 };
 typedef union ucc_order {
     struct {
         uint64_t bytes : 27, peer : 20, datatype : 8;
-        uint64_t role : 2;        /* or UCC_ORDER_FLUSH: wait for all buffered sends */
-        uint64_t is_buffered : 1; /* a send that must not wait for its receiver */
-        uint64_t on_rail : 1;     /* among the hosts, which `peer` then counts */
-        uint64_t is_last : 1;     /* the next order comes at the first desk */
+        uint64_t role : 2;
+        uint64_t on_rail : 1; /* among the hosts, which `peer` then counts */
+        uint64_t is_last : 1; /* the next order comes at the first desk */
     };
     uint64_t bits;
 } ucc_order_t;
 
-/* GPU memory of this rank that others may have mapped. */
+/* The order at the group's desk is the address of a list of these, and its call their number. */
+typedef struct ucc_parcel {
+    uint64_t length : 43, peer : 20, is_sent : 1;
+} ucc_parcel_t;
+
+/* What the list takes up, or the data of a parcel. */
+static inline size_t ucc_parcel_space(size_t length)
+{
+    return ucs_align_up(length, UCS_CACHE_LINE);
+}
+
+/* Memory of this rank that others may have mapped. */
 struct ucc_stream_region {
     ucs_list_t link;
     char *address;
@@ -76,8 +86,9 @@ struct ucc_stream_region {
     bool is_registered;
     void *registration;
 
-    /* A room is a region of our own, for staging. */
-    bool is_room, is_arena, is_in_graph;
+    /* A room is a region of our own, for staging. One on the host is pinned, and seen only by the
+     * own GPU, as if that were the first mapper. */
+    bool is_room, is_on_host, is_arena, is_in_graph;
     /* A buffer has a mark once it is deregistered, while calls on it may still run. */
     uint64_t last_mark, last_used;
 };
@@ -96,11 +107,12 @@ typedef struct ucc_script {
     struct ucc_edge {
         uint64_t capture;
         ucs_gpu_event_t *event;
+        ucs_gpu_node_t *trail;  /* records `last` */
     } edges[UCC_OPEN_CAPTURES]; /* of the latest captures, which may take turns */
     unsigned captures;
-    uint64_t stream_id;                  /* where `last` was recorded; 0 if unknown */
-    uint64_t last_capture;               /* 0 until there has been one */
-    uint64_t written[2][UCC_DESK_WORDS]; /* what the own desks will hold, until then */
+    uint64_t stream_id;                          /* where `last` was recorded; 0 if unknown */
+    uint64_t last_capture;                       /* 0 until there has been one */
+    uint64_t written[UCC_DESKS][UCC_DESK_WORDS]; /* what the own desks will hold, until then */
 } ucc_script_t;
 
 struct ucc_stream_team {
@@ -132,7 +144,7 @@ struct ucc_stream_team {
     const uct_transport_t *ipc; /* NULL if ranks may not map each other's memory */
     uct_md_t *ipc_md;           /* it is gone once the team is closed */
     uint64_t gpu_life;
-    ucs_gpu_kernel_t *lead_kernel, *scale_kernel;
+    ucs_gpu_kernel_t *lead_kernel, *scale_kernel, *average_kernel;
     ucc_stream_region_t *arena; /* only the leader has one, unless a mesh was tried */
     struct {
         bool is_on;
@@ -245,9 +257,9 @@ void ucc_script_ask(ucc_stream_team_t *st, unsigned desk, const uint64_t *words,
 void ucc_script_copy(ucc_stream_team_t *st, void *to, const void *from, size_t length);
 void ucc_script_launch(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, unsigned blocks,
                        void *argument);
-/* The same for a kernel that needs exactly that many blocks. */
-void ucc_script_launch_all(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, unsigned blocks,
-                           void *argument);
+/* The same for a kernel of the mesh, which needs exactly that many blocks. */
+void ucc_script_launch_mesh(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, unsigned blocks,
+                            void *argument);
 /* Writes a few whole words to GPU memory. */
 void ucc_script_write(ucc_stream_team_t *st, char *to, const void *data, size_t length);
 
@@ -295,20 +307,16 @@ typedef struct ucc_route {
     /* Nanoseconds, or INFINITY. All ranks must get the same answer, and the cheapest is taken. */
     double (*cost)(const ucc_stream_team_t *st, const ucc_stream_call_t *call);
     void (*enqueue)(ucc_stream_team_t *st, const ucc_stream_call_t *call);
-    bool is_in_mesh;
+    /* Fails the team unless all ranks make this collective call, and moves no data. The route's own
+     * calls do as much, and meet those of any rank that calls this. May be NULL. */
+    void (*compare)(ucc_stream_team_t *st, const ucc_stream_call_t *call);
 } ucc_route_t;
 
 extern const ucc_route_t ucc_route_lead, ucc_route_relay, ucc_route_hierarchy;
 extern const ucc_route_t ucc_route_one_shot, ucc_route_two_shot, ucc_route_direct;
 
-/* mesh.c: has the ranks compare a collective that will take a route outside the mesh. */
-void ucc_mesh_compare(ucc_stream_team_t *st, const ucc_stream_call_t *call);
-/* mesh_messages.c: those of a group's calls that go to or come from other ranks. */
-void ucc_mesh_messages(ucc_stream_team_t *st, const ucc_stream_call_t *first,
-                       const ucc_stream_call_t *end);
+/* lead.c */
 
-/* lead.c: fails the team unless all ranks make this collective call, and moves no data. */
-void ucc_lead_compare(ucc_stream_team_t *st, const ucc_stream_call_t *call);
 /* Whether a call of this rank has yet to be served, as far as the host can see. */
 bool ucc_lead_is_awaited(const ucc_stream_team_t *st);
 /* For the proxy: names the ranks that a call has waited for since UCC_WAIT_REPORT. */
@@ -324,14 +332,40 @@ typedef struct ucc_relay {
 } ucc_relay_t;
 
 void ucc_relay(ucc_stream_team_t *st, const ucc_stream_call_t *call, ucc_relay_t relay);
-/* Fails the team unless all ranks make this collective call, and moves no data. */
-void ucc_relay_compare(ucc_stream_team_t *st, const ucc_stream_call_t *call);
-/* A send that ends before its receiver has come, and the wait for all of those. */
-void ucc_relay_buffered(ucc_stream_team_t *st, const ucc_stream_call_t *send);
-void ucc_relay_flush(ucc_stream_team_t *st);
+/* The nanoseconds in which so many ranks each pass that many bytes through their slots. */
+double ucc_relay_cost(const ucc_stream_team_t *st, unsigned ranks, size_t bytes);
+/* The stream gives the proxy an order, and waits until it has been served. */
+void ucc_relay_order(ucc_stream_team_t *st, unsigned desk, uint64_t call, uint64_t order);
+void ucc_relay_await(ucc_stream_team_t *st, unsigned desk);
 
-/* hierarchy.c, while the team opens. False if the team has no hierarchy. */
-bool ucc_hierarchy_open(ucc_stream_team_t *st);
+/* hierarchy.c: gives a team that is opening its `local`, if the ranks' layout allows. */
+void ucc_hierarchy_open(ucc_stream_team_t *st);
+/* Enqueues calls of that, on the stream that is in use. */
+void ucc_hierarchy_submit(ucc_stream_team_t *st, ucc_stream_call_t *calls, size_t count);
+
+/* --- messages.c --- */
+
+typedef struct ucc_group {
+    const ucc_stream_call_t *first, *end;
+} ucc_group_t;
+
+static inline bool ucc_is_message(const ucc_stream_team_t *st, const ucc_stream_call_t *call)
+{
+    return call->role != UCC_STREAM_COLLECTIVE && call->peer != st->rank;
+}
+
+typedef struct ucc_messages {
+    ucc_group_t group;
+    size_t relayed, meshed;
+    char *on_gpu; /* the list of parcels, or NULL */
+} ucc_messages_t;
+
+/* The group's collectives lie between these. */
+ucc_messages_t ucc_messages_begin(ucc_stream_team_t *st, ucc_group_t group);
+void ucc_messages_end(ucc_stream_team_t *st, const ucc_messages_t *all);
+double ucc_message_cost(const ucc_stream_team_t *st, const ucc_stream_call_t *call);
+/* mesh_messages.c: on the stream that is in use, for a group that has any. */
+void ucc_mesh_messages(ucc_stream_team_t *st, ucc_group_t group);
 
 /* --- proxy.c, on the proxy's thread --- */
 
@@ -361,7 +395,7 @@ uint64_t ucc_region_seen(ucc_stream_team_t *st, const ucc_stream_region_t *regio
 bool ucc_arena_open(ucc_stream_team_t *st);
 void ucc_arena_lend(ucc_stream_team_t *st);
 /* A room of at least that size, for the running submit. NULL if the team has failed. */
-ucc_stream_region_t *ucc_room_take(ucc_stream_team_t *st, size_t size);
+ucc_stream_region_t *ucc_room_take(ucc_stream_team_t *st, size_t size, bool on_host);
 /* Whether the leader can map this rank's rooms. */
 bool ucc_rooms_work(ucc_stream_team_t *st);
 void ucc_rooms_expire(ucc_stream_team_t *st);

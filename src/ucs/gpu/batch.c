@@ -146,7 +146,7 @@ static void advance(ucs_gpu_batch_t *batch)
     batch->unsealed = 0;
     if (status == UCS_OK) {
         const ucs_gpu_streams_t *call = gpu.call->streams;
-        int error = seals ? call->event_record(batch->stream, batch->event, false)
+        int error = seals ? call->event_record(batch->stream, batch->event)
                           : call->event_test(batch->event, &ended);
         if (error)
             gpu.call->stream_wait(batch->stream);

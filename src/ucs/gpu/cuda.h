@@ -116,6 +116,10 @@ typedef CUmemAllocationProp gpuChunkProperties;
 
 /* For module_streams.c. */
 typedef CUevent gpuEvent;
+typedef CUgraph gpuGraph;
+typedef CUgraphNode gpuNode;
+typedef CUlaunchAttribute gpuLaunchAttribute;
+typedef CUlaunchConfig gpuLaunchConfig;
 typedef CUstreamBatchMemOpParams gpuMemOp;
 typedef CUstreamCaptureStatus gpuCaptureStatus;
 typedef cuuint64_t gpuCaptureId;
@@ -124,24 +128,39 @@ typedef cuuint64_t gpuCaptureId;
 #define GPU_EVENT_DISABLE_TIMING CU_EVENT_DISABLE_TIMING
 #define GPU_EVENT_RECORD_EXTERNAL CU_EVENT_RECORD_EXTERNAL
 #define GPU_EVENT_WAIT_EXTERNAL CU_EVENT_WAIT_EXTERNAL
+#define GPU_FUNCTION_VERSION CU_FUNC_ATTRIBUTE_PTX_VERSION
+#define GPU_LAUNCH_EARLY CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 #define GPU_MEM_OP_WAIT_64 CU_STREAM_MEM_OP_WAIT_VALUE_64
 #define GPU_MEM_OP_WRITE_32 CU_STREAM_MEM_OP_WRITE_VALUE_32
 #define GPU_MEM_OP_WRITE_64 CU_STREAM_MEM_OP_WRITE_VALUE_64
+#define GPU_SET_DEPENDENCIES CU_STREAM_SET_CAPTURE_DEPENDENCIES
 #define GPU_WAIT_VALUE_AND CU_STREAM_WAIT_VALUE_AND
 
 #define gpuEventCreate cuEventCreate
 #define gpuEventDestroy cuEventDestroy
 #define gpuEventQuery cuEventQuery
 #define gpuEventRecordWithFlags cuEventRecordWithFlags
+#define gpuFuncGetAttribute cuFuncGetAttribute
+#define gpuLaunchKernelEx cuLaunchKernelEx
 #define gpuMemHostGetDevicePointer cuMemHostGetDevicePointer
 #define gpuStreamBatchMemOp cuStreamBatchMemOp
 #define gpuStreamGetId cuStreamGetId
 #define gpuStreamWaitEvent cuStreamWaitEvent
 
-/* The form that every driver since 11.3 has, and that newer headers no longer declare. */
+/* The forms that every driver since 11.3 has, and that newer headers no longer declare. */
+CUresult gpuGraphAddDependencies(CUgraph, const CUgraphNode *, const CUgraphNode *,
+                                 size_t) __asm__("cuGraphAddDependencies");
+CUresult gpuGraphRemoveDependencies(CUgraph, const CUgraphNode *, const CUgraphNode *,
+                                    size_t) __asm__("cuGraphRemoveDependencies");
+CUresult gpuGraphNodeGetDependencies(CUgraphNode, CUgraphNode *,
+                                     size_t *) __asm__("cuGraphNodeGetDependencies");
+CUresult gpuStreamUpdateCaptureDependencies(CUstream, CUgraphNode *, size_t,
+                                            unsigned) __asm__("cuStreamUpdateCaptureDependencies");
 CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,
                                    const CUgraphNode **, size_t *);
 #define gpuStreamGetCaptureId(stream, status, id)                                                  \
     cuStreamGetCaptureInfo_v2(stream, status, id, NULL, NULL, NULL)
+#define gpuStreamGetCaptureTips(stream, graph, tips, count)                                        \
+    cuStreamGetCaptureInfo_v2(stream, &(CUstreamCaptureStatus){ 0 }, NULL, graph, tips, count)
 
 #endif

@@ -1,5 +1,5 @@
 /* A GPU module's operations on streams and events. */
-#include "ucs/gpu/streams.h"
+#include "ucs/gpu/runtime.h"
 
 #include GPU_ALIASES
 
@@ -71,11 +71,58 @@ static int event_destroy(ucs_gpu_event_t *event)
     return gpuEventDestroy((gpuEvent)event);
 }
 
-static int event_record(ucs_gpu_stream_t *stream, ucs_gpu_event_t *event, bool is_external)
+static int event_record(ucs_gpu_stream_t *stream, ucs_gpu_event_t *event)
 {
-    return gpuEventRecordWithFlags((gpuEvent)event, (gpuStream)stream,
-                                   is_external ? GPU_EVENT_RECORD_EXTERNAL : 0);
+    return gpuEventRecordWithFlags((gpuEvent)event, (gpuStream)stream, 0);
 }
+
+#ifdef GPU_SET_DEPENDENCIES
+/* Captures the record, and takes the stream back to where it was. */
+static int start_trail(gpuStream stream, gpuEvent event, gpuNode *record, const gpuNode *tips,
+                       size_t count)
+{
+    gpuNode before[count + 1];
+    for (size_t i = 0; i < count; i++)
+        before[i] = tips[i];
+    int error = gpuEventRecordWithFlags(event, stream, GPU_EVENT_RECORD_EXTERNAL);
+    if (!error)
+        error = gpuStreamGetCaptureTips(stream, NULL, &tips, &(size_t){ 0 });
+    if (error)
+        return error;
+    *record = tips[0];
+    return gpuStreamUpdateCaptureDependencies(stream, before, count, GPU_SET_DEPENDENCIES);
+}
+
+static int move_trail(gpuGraph graph, gpuNode record, const gpuNode *tips, size_t count)
+{
+    gpuNode earlier;
+    size_t found = 1;
+    int error = 0;
+    while (!error && !(error = gpuGraphNodeGetDependencies(record, &earlier, &found)) && found)
+        error = gpuGraphRemoveDependencies(graph, &earlier, &record, 1);
+    for (size_t i = 0; !error && i < count; i++)
+        error = gpuGraphAddDependencies(graph, &tips[i], &record, 1);
+    return error;
+}
+
+static int event_trail(ucs_gpu_stream_t *stream, ucs_gpu_event_t *event, ucs_gpu_node_t **node)
+{
+    gpuGraph graph;
+    const gpuNode *tips;
+    size_t count;
+    int error = gpuStreamGetCaptureTips((gpuStream)stream, &graph, &tips, &count);
+    if (error)
+        return error;
+    return *node ? move_trail(graph, (gpuNode)*node, tips, count)
+                 : start_trail((gpuStream)stream, (gpuEvent)event, (gpuNode *)node, tips, count);
+}
+#else
+static int event_trail(ucs_gpu_stream_t *stream, ucs_gpu_event_t *event, ucs_gpu_node_t **node)
+{
+    (void)node;
+    return gpuEventRecordWithFlags((gpuEvent)event, (gpuStream)stream, GPU_EVENT_RECORD_EXTERNAL);
+}
+#endif
 
 static int event_await(ucs_gpu_stream_t *stream, ucs_gpu_event_t *event, bool is_external)
 {
@@ -90,6 +137,21 @@ static int event_test(ucs_gpu_event_t *event, bool *ended)
     return *ended ? error : 0;
 }
 
+static int launch_early(ucs_gpu_stream_t *stream, ucs_gpu_kernel_t *kernel, unsigned blocks,
+                        unsigned threads, void *argument)
+{
+#ifdef GPU_LAUNCH_EARLY
+    /* Code for an older GPU, which a newer one also runs, lacks the instruction that waits. */
+    int version;
+    gpuLaunchAttribute early = { GPU_LAUNCH_EARLY,
+                                 .value.programmaticStreamSerializationAllowed = 1 };
+    gpuLaunchConfig config = { blocks, 1, 1, threads, 1, 1, 0, (gpuStream)stream, &early, 1 };
+    if (!gpuFuncGetAttribute(&version, GPU_FUNCTION_VERSION, (gpuFunction)kernel) && version >= 90)
+        return gpuLaunchKernelEx(&config, (gpuFunction)kernel, &argument, NULL);
+#endif
+    return ucs_gpu_module.launch(stream, kernel, blocks, threads, argument);
+}
+
 const ucs_gpu_streams_t ucs_gpu_module_streams = {
     .pinned_address = pinned_address,
     .signal = signal_all,
@@ -99,5 +161,7 @@ const ucs_gpu_streams_t ucs_gpu_module_streams = {
     .event_destroy = event_destroy,
     .event_record = event_record,
     .event_await = event_await,
+    .event_trail = event_trail,
     .event_test = event_test,
+    .launch_early = launch_early,
 };

@@ -14,7 +14,6 @@
 
 typedef struct ucs_gpu_context ucs_gpu_context_t;
 typedef struct ucs_gpu_program ucs_gpu_program_t;
-typedef struct ucs_gpu_kernel ucs_gpu_kernel_t;
 
 typedef struct ucs_gpu_info {
     char name[96];

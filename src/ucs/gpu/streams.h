@@ -8,6 +8,8 @@
 
 typedef struct ucs_gpu_stream ucs_gpu_stream_t;
 typedef struct ucs_gpu_event ucs_gpu_event_t;
+typedef struct ucs_gpu_kernel ucs_gpu_kernel_t;
+typedef struct ucs_gpu_node ucs_gpu_node_t;
 
 typedef struct ucs_gpu_streams {
     /* Where the GPU finds pinned host memory. */
@@ -22,12 +24,21 @@ typedef struct ucs_gpu_streams {
 
     int (*event_create)(ucs_gpu_event_t **event);
     int (*event_destroy)(ucs_gpu_event_t *event);
-    /* In a capture, an event only draws an edge, unless `is_external`: then each replay records or
-     * awaits it. That is an error outside a capture. */
-    int (*event_record)(ucs_gpu_stream_t *stream, ucs_gpu_event_t *event, bool is_external);
+    /* In a capture these only draw an edge, unless `is_external`: then each replay awaits the
+     * event. That is an error outside a capture. */
+    int (*event_record)(ucs_gpu_stream_t *stream, ucs_gpu_event_t *event);
     int (*event_await)(ucs_gpu_stream_t *stream, ucs_gpu_event_t *event, bool is_external);
+    /* In a capture: each replay records the event after all that the stream holds so far. Pass the
+     * same `node`, at first NULL, throughout a capture: one record then serves, and delays nothing.
+     */
+    int (*event_trail)(ucs_gpu_stream_t *stream, ucs_gpu_event_t *event, ucs_gpu_node_t **node);
     /* `ended` also if the event was never recorded, or there is an error. */
     int (*event_test)(ucs_gpu_event_t *event, bool *ended);
+
+    /* Like `launch`, for a kernel that first awaits the one before it (griddepcontrol.wait). Where
+     * the GPU can, it is made ready while that one still runs. */
+    int (*launch_early)(ucs_gpu_stream_t *stream, ucs_gpu_kernel_t *kernel, unsigned blocks,
+                        unsigned threads, void *argument);
 } ucs_gpu_streams_t;
 
 /* Within a module. */

@@ -64,25 +64,99 @@ TEST_F(Registration, EndsWhileAGraphOfRankZeroWaits)
     });
 }
 
-TEST_F(Queues, OneThreadsGroupMayExceedThem)
+void exceed_queues(int second_gpu, cudaStream_t common)
 {
     ScopedEnv through_host("NCCL_P2P_DISABLE", "1");
     ncclComm_t comms[2];
-    const int devices[] = { 0, 0 };
-    ASSERT_OK(ucs_gpu_select(DEVICE, 0));
+    const int devices[] = { 0, second_gpu };
+    std::optional<Rank> ranks[2];
+    auto for_each_rank = [&](const std::function<void(Rank &, cudaStream_t)> &body) {
+        for (int index = 0; index < 2; index++) {
+            ASSERT_OK(ucs_gpu_select(DEVICE, devices[index]));
+            if (!ranks[index])
+                ranks[index].emplace(comms[index]);
+            body(*ranks[index], common ? common : ranks[index]->stream);
+        }
+    };
     ASSERT_NCCL(ncclCommInitAll(comms, 2, devices));
-    Rank ranks[] = { Rank(comms[0]), Rank(comms[1]) };
     ASSERT_NCCL(ncclGroupStart());
-    for (Rank &rank : ranks) {
+    for_each_rank([](Rank &rank, cudaStream_t stream) {
         rank.prepare({});
         for (int call = 0; call < 400; call++)
-            EXPECT_NCCL(rank.enqueue({}, rank.stream));
-    }
+            EXPECT_NCCL(rank.enqueue({}, stream));
+    });
     ASSERT_NCCL(ncclGroupEnd());
-    for (Rank &rank : ranks)
-        rank.stream.wait();
-    for (Rank &rank : ranks)
+    for_each_rank([](Rank &rank, cudaStream_t stream) {
+        EXPECT_CUDA("cuStreamSynchronize", stream);
         rank.verify({});
+    });
+    ASSERT_OK(ucs_gpu_select(DEVICE, 0));
+}
+
+TEST_F(Queues, OneThreadsGroupMayExceedThem)
+{
+    exceed_queues(0, nullptr);
+}
+
+TEST_F(Queues, AlsoOnItsDefaultStreams)
+{
+    if (ucs_gpu_count(DEVICE, nullptr) < 2)
+        GTEST_SKIP() << "a thread has one default stream on each GPU, and there is one GPU";
+    exceed_queues(1, reinterpret_cast<cudaStream_t>(2));
+}
+
+/* What rank 0 names first comes only after what it names last has been taken. */
+TEST_F(Queues, AGroupsReceivesDoNotWaitForEachOther)
+{
+    run_ranks(As::processes, 3, [](Member &member) {
+        constexpr size_t length = 2500001;
+        Rank rank(member, 2 * length);
+        uint8_t *memory = rank.memory.data();
+        auto send = [&](int to) {
+            EXPECT_NCCL(ncclSend(memory, length, ncclUint8, to, rank.comm, rank.stream));
+        };
+        auto receive = [&](int from, size_t at) {
+            EXPECT_NCCL(ncclRecv(memory + at, length, ncclUint8, from, rank.comm, rank.stream));
+        };
+        rank.write(0, pattern(length, rank.index));
+        rank.perform([&] {
+            if (rank.index == 2) {
+                send(0), send(1);
+            } else if (rank.index == 1) {
+                receive(2, length), send(0);
+            } else {
+                ASSERT_NCCL(ncclGroupStart());
+                receive(1, 0), receive(2, length);
+                ASSERT_NCCL(ncclGroupEnd());
+            }
+        });
+        EXPECT_TRUE(same_bytes(pattern(length, std::max(rank.index, 1u)), rank.read(0, length)));
+        EXPECT_TRUE(same_bytes(pattern(length, 2), rank.read(rank.index < 2 ? length : 0, length)));
+    });
+}
+
+/* A stream that is idle would let the later call overtake, and read its input too soon. */
+TEST_F(Queues, ACallFollowsTheLastOfAGraph)
+{
+    run_ranks(As::threads, 1, [](Member &member) {
+        Rank rank(member);
+        Stream idle;
+        void (*linger)(void *) = [](void *) { usleep(50000); };
+        auto pass_on = [&](size_t from, cudaStream_t stream) {
+            uint8_t *word = rank.memory.data() + 8 * from;
+            EXPECT_NCCL(ncclAllGather(word, word + 8, 8, ncclUint8, rank.comm, stream));
+        };
+        Graph graph(rank.stream, [&] {
+            pass_on(0, rank.stream), pass_on(1, rank.stream);
+            EXPECT_CUDA("cuLaunchHostFunc", cudaStream_t(rank.stream), linger, nullptr);
+            pass_on(2, rank.stream);
+        });
+        rank.write(0, Bytes(8, 7));
+        graph.launch(rank.stream);
+        pass_on(3, idle);
+        idle.wait();
+        EXPECT_EQ(Bytes(40, 7), rank.read(0, 40));
+    });
 }
 
 TEST_F(Queues, ASendToItselfWaitsForItsReceive)

@@ -349,22 +349,66 @@ void on_two_hosts(const std::function<void(Rank &)> &body)
         });
 }
 
+/* It is known by the calls of a rail, which has two ranks. */
+void run_in_hierarchy(Rank &rank, const Case &call)
+{
+    std::string log = log_of([&] { rank.run(call); });
+    EXPECT_CONTAINS(log, " of 2, call") << int(call.kind);
+}
+
 TEST(Hosts, LongCallsTakeTheHierarchy)
 {
     on_two_hosts([](Rank &rank) {
         unsigned seed = 0;
-        for (Op kind :
-             { Op::allreduce, Op::reduce, Op::reduce_scatter, Op::broadcast, Op::allgather }) {
-            bool has_blocks = kind == Op::reduce_scatter || kind == Op::allgather;
+        for (Op kind : all_collectives) {
+            bool has_blocks = kind != Op::allreduce && kind != Op::reduce && kind != Op::broadcast;
             seed++;
-            std::string log = log_of([&] {
-                rank.run({ kind, has_blocks ? 100001ul : 300001ul, ncclUint64, ncclSum,
-                           seed % 2 == 0, seed % 4, seed });
-            });
-            /* The comparison, and two pieces of the rank's share; without blocks also the rest. */
-            EXPECT_EQ(has_blocks ? 3 : 4, std::count(log.begin(), log.end(), '\n')) << log;
+            run_in_hierarchy(rank, { kind, has_blocks ? 100001ul : 300001ul, ncclUint64, ncclSum,
+                                     seed % 2 == 0, seed % 4, seed });
         }
-        log_of([&] { rank.run({ Op::allreduce, 400001, ncclFloat16 }); });
+        run_in_hierarchy(rank, { Op::allreduce, 400001, ncclFloat16 });
+    });
+}
+
+TEST(Hosts, AveragesTakeItAndAreRoundedOnce)
+{
+    on_two_hosts([](Rank &rank) {
+        run_in_hierarchy(rank, { Op::allreduce, 70001, ncclFloat64, ncclAvg, true });
+        run_in_hierarchy(rank, { Op::reduce_scatter, 200001, ncclBfloat16, ncclAvg });
+        run_in_hierarchy(rank, { Op::reduce, 200001, ncclInt64, ncclAvg, false, 3 });
+    });
+}
+
+/* Only what leaves the host is relayed, if the host's ranks have a mesh. */
+TEST(Hosts, AGroupsMessagesTakeTheShortestWay)
+{
+    on_two_hosts([](Rank &rank) {
+        constexpr size_t each = 700001;
+        uint8_t *out = rank.memory.data(), *in = out + 4 * each;
+        for (unsigned peer = 0; peer < 4; peer++)
+            rank.write(peer * each, pattern(each, 4 * rank.index + peer));
+        Case beside = { Op::allgather };
+        rank.prepare(beside, 1, 2);
+        std::string log = log_of([&] {
+            rank.perform([&] {
+                ASSERT_NCCL(ncclGroupStart());
+                for (int peer = 0; peer < 4; peer++) {
+                    EXPECT_NCCL(
+                        ncclRecv(in + peer * each, each, ncclUint8, peer, rank.comm, rank.stream));
+                    EXPECT_NCCL(
+                        ncclSend(out + peer * each, each, ncclUint8, peer, rank.comm, rank.stream));
+                }
+                EXPECT_NCCL(rank.enqueue(beside, rank.stream, 1, 2));
+                ASSERT_NCCL(ncclGroupEnd());
+            });
+        });
+        rank.verify(beside, 1, 2);
+        for (unsigned peer = 0; peer < 4; peer++)
+            EXPECT_TRUE(same_bytes(pattern(each, 4 * peer + rank.index),
+                                   rank.read((4 + peer) * each, each)));
+        EXPECT_EQ(ucs_gpu_count(DEVICE, nullptr) > 1 ? 5 : 7,
+                  std::count(log.begin(), log.end(), '\n'))
+            << log;
     });
 }
 

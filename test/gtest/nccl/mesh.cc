@@ -1,4 +1,5 @@
-/* The routes on which each rank runs a kernel. Processes take them only with a GPU each. */
+/* The routes on which each rank runs a kernel. Processes that share a GPU take them only
+ * if told to. */
 #include "nccl/rank.h"
 
 #include <csignal>
@@ -30,8 +31,9 @@ class Mesh : public WithGpu, public testing::WithParamInterface<Layout>
 protected:
     void run(const std::function<void(Member &)> &body)
     {
-        if (GetParam().kind == As::processes && ucs_gpu_count(DEVICE, nullptr) < GetParam().size)
-            GTEST_SKIP() << "each process needs a GPU of its own";
+        bool take_turns =
+            GetParam().kind == As::processes && ucs_gpu_count(DEVICE, nullptr) < GetParam().size;
+        ScopedEnv route("UCC_GPU_ROUTE", take_turns ? "direct" : "auto");
         ScopedEnv pieces("UCC_GPU_STAGING", "2M");
         run_ranks(GetParam().kind, GetParam().size, body);
     }
@@ -96,7 +98,10 @@ TEST_P(Mesh, GraphsReplayWithChangingData)
 {
     run([](Member &member) {
         on_each_route(member, 1 << 20, [](Rank &rank) {
-            const size_t replays = is_simulated() ? 32 / rank.size : 3000, count = 3000;
+            const size_t replays = is_simulated()                   ? 32 / rank.size
+                                   : GetParam().kind == As::threads ? 3000
+                                                                    : 50,
+                         count = 3000;
             auto *input = reinterpret_cast<uint32_t *>(rank.memory.data());
             uint32_t *sum = input + count, *passed = sum + count, *log = passed + count;
             unsigned from = (rank.index + rank.size - 1) % rank.size;
@@ -171,7 +176,8 @@ TEST_P(Mesh, RanksOnDifferentRoutesSeeBothCalls)
             Rank rank(member);
             bool differs = rank.index + 1 == rank.size;
             /* No kernel touches a buffer before the calls agree, but staging does. */
-            if (count * 4 > rank.room && ucs_gpu_count(DEVICE, nullptr) > 1)
+            if (count * 4 > rank.room &&
+                (ucs_gpu_count(DEVICE, nullptr) > 1 || GetParam().kind == As::processes))
                 break;
             rank.perform([&] {
                 ncclAllReduce(rank.memory.data(), rank.memory.data(), differs ? count : 3,
@@ -253,12 +259,10 @@ TEST(MeshDeath, EndsTheOthersWaits)
 {
     for (bool dies_waiting : { false, true })
         before_the_driver({ { "UCC_GPU_ROUTE", "direct" } }, [&] {
-            if (wait_child(start_child([] { _exit(ucs_gpu_count(DEVICE, nullptr) < 3); })))
-                GTEST_SKIP() << "each process needs a GPU of its own";
             ncclUniqueId id = new_id();
             auto live = [&](int index) {
                 ncclComm_t comm;
-                ASSERT_OK(ucs_gpu_select(DEVICE, index));
+                ASSERT_OK(ucs_gpu_select(DEVICE, index % ucs_gpu_count(DEVICE, nullptr)));
                 ASSERT_NCCL(ncclCommInitRank(&comm, 3, id, index));
                 Rank rank(comm);
                 rank.run({});
