@@ -50,7 +50,8 @@ typedef enum {
     UCS_GPU_ROUTE_TWO_SHOT,
     UCS_GPU_ROUTE_DIRECT,
     UCS_GPU_ROUTE_LEAD,
-    UCS_GPU_ROUTE_RELAY
+    UCS_GPU_ROUTE_RELAY,
+    UCS_GPU_ROUTE_HIERARCHY
 } ucs_gpu_route_t;
 
 typedef enum { UCS_SWITCH_OFF, UCS_SWITCH_ON, UCS_SWITCH_AUTO } ucs_switch_t;

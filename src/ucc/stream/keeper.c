@@ -129,4 +129,6 @@ void ucc_keeper_unmap_all(ucc_stream_team_t *st)
 {
     ucs_list_for_each_safe (link, &st->mappings)
         unmap(st, ucs_container_of(link, kept_t, link));
+    if (st->area)
+        __atomic_store_n(&st->area->maps_nothing, true, __ATOMIC_RELEASE);
 }

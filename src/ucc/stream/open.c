@@ -131,13 +131,13 @@ static void read_cards(ucc_stream_team_t *st, const card_t *cards)
  * unless the program has asked for such a route. */
 static void try_mesh(ucc_stream_team_t *st, const card_t *cards)
 {
+    bool is_asked = st->route >= UCS_GPU_ROUTE_ONE_SHOT && st->route <= UCS_GPU_ROUTE_DIRECT;
     bool may_spin = st->size <= UCC_MESH_RANKS && st->route != UCS_GPU_ROUTE_LEAD;
     for (const card_t *card = cards; card < cards + st->size; card++)
         for (const card_t *other = cards; other < card; other++) {
             bool share_gpu = !memcmp(card->uuid, other->uuid, sizeof card->uuid);
             if (!share_gpu || card->process != other->process)
-                may_spin &= card->has_ipc && other->has_ipc &&
-                            (!share_gpu || st->route != UCS_GPU_ROUTE_AUTO);
+                may_spin &= card->has_ipc && other->has_ipc && (!share_gpu || is_asked);
         }
     bool reaches_all = may_spin;
     for (const card_t *card = cards; card < cards + st->size; card++)

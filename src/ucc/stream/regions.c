@@ -98,13 +98,22 @@ static void take_back(ucc_stream_team_t *st, ucc_stream_region_t *region)
     free(region);
 }
 
+/* Whether a mapper has yet to close what this rank has taken back. One that has left the team was
+ * not asked to, and closes all at once. */
+static bool lingers(const ucc_stream_team_t *st)
+{
+    for (unsigned mapper = 0; mapper < st->mappers; mapper++)
+        if (mapper != st->rank && ucc_why_gone(st, mapper) == UCC_CAUSE_LEFT &&
+            !__atomic_load_n(&ucc_area_of(st, mapper)->maps_nothing, __ATOMIC_ACQUIRE))
+            return true;
+    return __atomic_load_n(&st->area->plea.lingering, __ATOMIC_ACQUIRE);
+}
+
 /* The program may free what it has deregistered, so mappers should have closed that. But one can
  * only in a quiet moment, and its stream may be waiting for this rank's next call. */
 static void await_closing(ucc_stream_team_t *st, uint64_t deadline)
 {
-    const uint32_t *lingering = &st->area->plea.lingering;
-    while (__atomic_load_n(lingering, __ATOMIC_ACQUIRE) && ucs_now() < deadline &&
-           !ucc_stream_has_failed(st))
+    while (lingers(st) && ucs_now() < deadline && !ucc_stream_has_failed(st))
         usleep(100);
 }
 

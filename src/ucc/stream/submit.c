@@ -19,7 +19,7 @@ static const ucc_route_t *const routes[] = { [UCS_GPU_ROUTE_AUTO] = &alone,
                                              [UCS_GPU_ROUTE_ONE_SHOT] = &ucc_route_one_shot,
                                              [UCS_GPU_ROUTE_TWO_SHOT] = &ucc_route_two_shot,
                                              [UCS_GPU_ROUTE_DIRECT] = &ucc_route_direct,
-                                             [UCS_GPU_ROUTE_RELAY + 1] = &ucc_route_hierarchy };
+                                             [UCS_GPU_ROUTE_HIERARCHY] = &ucc_route_hierarchy };
 
 static const ucc_route_t *route_for(const ucc_stream_team_t *st, const ucc_stream_call_t *call)
 {

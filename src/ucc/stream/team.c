@@ -95,7 +95,6 @@ bool ucc_stream_team_is_idle(ucc_stream_team_t *st)
 static void release(ucc_stream_team_t *st)
 {
     ucs_gpu_t gpu;
-    ucc_keeper_unmap_all(st);
     if (enter_same_gpu(st, &gpu)) {
         if (st->script.last)
             gpu.call->streams->event_destroy(st->script.last);
@@ -122,8 +121,9 @@ static void bury(ucc_stream_team_t *st)
     ucs_list_append(&remains, &st->link);
     if (ucc_quiet_begin()) {
         ucs_list_for_each_safe (link, &remains) {
-            /* Ranks of the same process write to an arena without a mapping that would keep it. */
             ucc_stream_team_t *closed = ucs_container_of(link, ucc_stream_team_t, link);
+            ucc_keeper_unmap_all(closed);
+            /* Ranks of the same process write to an arena without a mapping that would keep it. */
             if (!closed->mesh.kernel || !ucc_quiet_has(closed->key))
                 release(closed);
         }

@@ -45,10 +45,11 @@ typedef struct ucc_plea {
 /* The head of a rank's pinned memory. Its two slots follow. */
 typedef struct ucc_area {
     ucc_counter_t counter;
-    uint64_t ended;     /* by its stream: the last mark that it has got past */
-    uint64_t seen_at;   /* where this rank's GPU has the area */
-    ucs_bell_t bell;    /* of its keeper */
-    uint32_t is_closed; /* none of its kernels will run any more */
+    uint64_t ended;        /* by its stream: the last mark that it has got past */
+    uint64_t seen_at;      /* where this rank's GPU has the area */
+    ucs_bell_t bell;       /* of its keeper */
+    uint32_t is_closed;    /* none of its kernels will run any more */
+    uint32_t maps_nothing; /* some time after that */
     ucc_plea_t plea;
     ucc_mesh_notes_t notes;
 } __attribute__((aligned(4096))) ucc_area_t;
@@ -408,7 +409,7 @@ void ucc_regions_close(ucc_stream_team_t *st);
 void *ucc_keeper_main(void *team);
 /* On its thread: serves the other ranks' pleas. */
 void ucc_keeper_answer(ucc_stream_team_t *st);
-/* After its thread has ended, and in a quiet moment. */
+/* After its thread has ended, and in a quiet moment; any number of times. */
 void ucc_keeper_unmap_all(ucc_stream_team_t *st);
 
 /* --- quiet.c. A moment is quiet if no stream of the process can be waiting for another rank. ---

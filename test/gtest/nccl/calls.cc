@@ -321,12 +321,13 @@ TEST(Hosts, EveryCallCrossesTheNetwork)
 }
 
 /* Two ranks on each of two hosts, which take turns. */
-void on_two_hosts(const std::function<void(Rank &)> &body)
+void on_two_hosts(const std::function<void(Rank &)> &body, const char *route = "auto")
 {
     before_the_driver(
         { { "NCCL_SOCKET_IFNAME", "eth" },
           { "NCCL_COMM_ID", "192.0.2.1:7000" },
           { "UCC_COLL_TRACE", "info" },
+          { "UCC_GPU_ROUTE", route },
           { "UCC_GPU_STAGING", "2M" } },
         [&] {
             if (!why_no_hosts().empty())
@@ -366,17 +367,21 @@ TEST(Hosts, LongCallsTakeTheHierarchy)
             run_in_hierarchy(rank, { kind, has_blocks ? 100001ul : 300001ul, ncclUint64, ncclSum,
                                      seed % 2 == 0, seed % 4, seed });
         }
-        run_in_hierarchy(rank, { Op::allreduce, 400001, ncclFloat16 });
     });
 }
 
-TEST(Hosts, AveragesTakeItAndAreRoundedOnce)
+TEST(Hosts, ItsAveragesAndSumsRoundAsOnTheHost)
 {
-    on_two_hosts([](Rank &rank) {
-        run_in_hierarchy(rank, { Op::allreduce, 70001, ncclFloat64, ncclAvg, true });
-        run_in_hierarchy(rank, { Op::reduce_scatter, 200001, ncclBfloat16, ncclAvg });
-        run_in_hierarchy(rank, { Op::reduce, 200001, ncclInt64, ncclAvg, false, 3 });
-    });
+    on_two_hosts(
+        [](Rank &rank) {
+            for (unsigned type = 0; type < unsigned(REDUCED_TYPES); type++)
+                run_in_hierarchy(rank, { Op(type % 3), 1001, ncclDataType_t(type), ncclAvg,
+                                         type % 2 == 0, type % 4, type });
+            run_in_hierarchy(rank,
+                             { Op::reduce_scatter, 33001, ncclInt64, ncclAvg }); /* two pieces */
+            run_in_hierarchy(rank, { Op::allreduce, 4001, ncclFloat16 });
+        },
+        "hierarchy");
 }
 
 /* Only what leaves the host is relayed, if the host's ranks have a mesh. */
