@@ -57,3 +57,11 @@ same() { diff -u --label expected --label actual <(echo "$2") <(echo "$1"); }
 
 # Whether this build needs a sanitizer's runtime to be loaded first.
 sanitized() { readelf -d "$builddir/.libs/libweft.so" | grep -q 'lib[at]san'; }
+
+# finds_gpu COMMAND...: a suite passes, and not because a driver that failed to load made it skip.
+finds_gpu() {
+    local output status=0
+    output=$("$@" 2>&1) || status=$?
+    echo "$output"
+    same "$status" 0 && lacks "$output" '^no GPU'
+}

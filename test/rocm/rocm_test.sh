@@ -46,14 +46,8 @@ client_is_refused() {
 
 simulated() { timeout 300 "$builddir/simgpu/run" -g "$1" "$builddir/rocm-on-cuda/run" "${@:2}"; }
 
-# passes GPUS PROGRAM FILTER: a module that fails to load would only make the tests skip.
-passes() {
-    local status=0
-    simulated "$1" "$builddir/$2" --gtest_filter="$3" >"$scratch/log" 2>&1 || status=$?
-    cat "$scratch/log"
-    same "$status" 0
-    lacks "$(<"$scratch/log")" '^no GPU'
-}
+# passes GPUS PROGRAM FILTER
+passes() { finds_gpu simulated "$1" "$builddir/$2" --gtest_filter="$3"; }
 
 # benchmark_checks [WRAPPER...]
 benchmark_checks() {

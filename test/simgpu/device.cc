@@ -226,9 +226,16 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     return call([&] { *value = attribute_of(device_at(device), attribute); });
 }
 
+bool simgpu::reaches(const Device &device, const Device &peer)
+{
+    const char *apart = getenv("SIMGPU_APART");
+    return &device == &peer || !apart || !strchr(apart, '0' + device.card) ||
+           !strchr(apart, '0' + peer.card);
+}
+
 CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer)
 {
-    return call([&] { *can = &device_at(device) != &device_at(peer); });
+    return call([&] { *can = device != peer && reaches(device_at(device), device_at(peer)); });
 }
 
 /* --- Contexts --- */
@@ -332,7 +339,8 @@ CUresult cuCtxEnablePeerAccess(CUcontext context, unsigned flags)
     return call([&] {
         Device &device = current_device(), &peer = live_device_of(context);
         require(!flags, "flags must be 0");
-        require(&device != &peer, "not a peer", CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+        require(&device != &peer && reaches(device, peer), "not a peer",
+                CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
         require(!(device.peers >> peer.ordinal & 1), "access is enabled already",
                 CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
         device.peers |= 1u << peer.ordinal;

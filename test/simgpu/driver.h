@@ -93,6 +93,7 @@ struct Device {
 
 Device &device_at(int ordinal);
 Device &current_device();
+bool reaches(const Device &device, const Device &peer);
 
 /* The GPU that made an object, which a reset destroys. */
 struct Owner {

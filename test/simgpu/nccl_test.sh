@@ -5,15 +5,8 @@ unset CUDA_VISIBLE_DEVICES
 # shellcheck source=test/lib.sh
 . "${srcdir:?}/test/lib.sh"
 
-# passes GPUS FILTER: a driver that fails to load would only make the tests skip.
-passes() {
-    local status=0
-    timeout 600 "$builddir/simgpu/run" -g "$1" "$builddir/nccl_test" --gtest_filter="$2" \
-        >"$scratch/log" 2>&1 || status=$?
-    cat "$scratch/log"
-    same "$status" 0
-    lacks "$(<"$scratch/log")" '^no GPU'
-}
+# passes GPUS FILTER
+passes() { finds_gpu timeout 600 "$builddir/simgpu/run" -g "$1" "$builddir/nccl_test" --gtest_filter="$2"; }
 
 benchmark_checks() {
     local rows
@@ -34,7 +27,7 @@ each_route() {
 check "nccl_test on one simulated GPU" passes 1 'On/*:As/*:OneThread.*:Registration.*:Queues.*:Death.*:Hosts.*'
 check "nccl_test on two simulated GPUs" passes 2 '*EveryCollective*/ThreeProcesses:*Split*:*Graph*/Four*:Queues.Also*:Hosts.AGroup*'
 check "a mesh of threads" passes 1 'Of/Mesh.*/TwoThreads:Of/Mesh.*Replay*/Eight*:MeshFailures.*:Of/Mesh.AGroup*Processes'
-check "a mesh of three GPUs" passes 3 'Of/Mesh.*/ThreeProcesses:Of/Mesh.*/FourThreads:MeshDeath.*'
+check "a mesh of three GPUs" passes 3 'Of/Mesh.*/ThreeProcesses:Of/Mesh.*/FourThreads:MeshDeath.*:MeshFailures.Gpus*'
 check "ucc_perftest takes each route" each_route
 check "nccl_bench finds every result right" benchmark_checks
 finish

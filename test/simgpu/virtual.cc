@@ -152,6 +152,8 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
         for (const auto &region : mappings_in(address, size)) {
             unsigned &readers = region->readers, &writers = region->writers;
             for (const CUmemAccessDesc *grant = grants; grant < grants + count; grant++) {
+                require(reaches(device_in(grant->location), *region->device), "not a peer",
+                        CUDA_ERROR_INVALID_DEVICE);
                 unsigned bit = 1u << device_in(grant->location).ordinal;
                 readers = grant->flags ? readers | bit : readers & ~bit;
                 writers = grant->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? writers | bit

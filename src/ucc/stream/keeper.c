@@ -91,21 +91,62 @@ static void forget_the_gone(ucc_stream_team_t *st)
     }
 }
 
-/* Whether any is left for a quiet moment. */
-static bool unmap_withdrawn(ucc_stream_team_t *st)
+/* What can be given back only by calls that wait for the process's streams. */
+typedef struct {
+    ucc_stream_team_t *st;
+    ucs_list_t mappings;
+    bool is_done;
+} sweep_t;
+
+static void *sweep(void *argument)
 {
-    bool is_quiet = false, is_left = false;
+    sweep_t *job = argument;
+    ucs_list_for_each_safe (link, &job->mappings)
+        unmap(job->st, ucs_container_of(link, kept_t, link));
+    ucc_rooms_free_spent(job->st, false);
+    __atomic_store_n(&job->is_done, true, __ATOMIC_RELEASE);
+    ucs_bell_ring(&job->st->area->bell);
+    return NULL;
+}
+
+/* A graph may be launched at any moment, and wait for a rank that waits for the keeper's answer. So
+ * another thread makes those calls. */
+static void sweep_aside(ucc_stream_team_t *st)
+{
+    sweep_t job = { st };
+    pthread_t thread;
+    ucs_list_init(&job.mappings);
+    ucs_list_for_each_safe (link, &st->mappings)
+        if (ucs_container_of(link, kept_t, link)->is_withdrawn) {
+            ucs_list_remove(link);
+            ucs_list_append(&job.mappings, link);
+        }
+    if (!ucs_thread_start(&thread, sweep, &job)) {
+        sweep(&job);
+        return;
+    }
+    for (ucs_bell_t rings; rings = ucs_bell_rings(&st->area->bell),
+                           !__atomic_load_n(&job.is_done, __ATOMIC_ACQUIRE);) {
+        ucc_keeper_answer(st);
+        ucs_bell_wait(&st->area->bell, rings, LOOK_EVERY);
+    }
+    pthread_join(thread, NULL);
+}
+
+/* Whether a rank waits for a mapping that is left for a quiet moment. */
+static bool tidy(ucc_stream_team_t *st)
+{
+    bool is_left = false;
     ucs_list_for_each_safe (link, &st->mappings) {
         kept_t *kept = ucs_container_of(link, kept_t, link);
-        if (!kept->is_withdrawn)
-            continue;
-        if (!kept->is_room && !is_quiet && !is_left)
-            is_left = !(is_quiet = ucc_quiet_begin());
-        if (kept->is_room || is_quiet)
+        is_left |= kept->is_withdrawn && !kept->is_room;
+        if (kept->is_withdrawn && kept->is_room)
             unmap(st, kept);
     }
-    if (is_quiet)
+    if ((is_left | ucc_rooms_expire(st)) && ucc_quiet_begin()) {
+        sweep_aside(st);
         ucc_quiet_end();
+    }
     return is_left;
 }
 
@@ -119,8 +160,7 @@ void *ucc_keeper_main(void *team)
             return NULL;
         ucc_keeper_answer(st);
         forget_the_gone(st);
-        bool is_left = unmap_withdrawn(st);
-        ucc_rooms_expire(st);
+        bool is_left = tidy(st);
         ucs_bell_wait(&st->area->bell, rings, is_left ? UCS_MSEC : LOOK_EVERY);
     }
 }

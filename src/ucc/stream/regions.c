@@ -310,8 +310,11 @@ ucc_stream_region_t *ucc_room_take(ucc_stream_team_t *st, size_t size, bool on_h
     return best;
 }
 
-void ucc_rooms_free_spent(ucc_stream_team_t *st)
+void ucc_rooms_free_spent(ucc_stream_team_t *st, bool is_closed)
 {
+    /* After a failure, kernels and the proxy may use them until the team is closed. */
+    if ((ucc_stream_has_failed(st) && !is_closed) || pthread_mutex_trylock(&st->lock))
+        return;
     ucs_list_for_each_safe (link, &st->spent) {
         ucc_stream_region_t *room = ucs_container_of(link, ucc_stream_region_t, link);
         ucs_gpu_t gpu;
@@ -325,12 +328,13 @@ void ucc_rooms_free_spent(ucc_stream_team_t *st)
         free(room);
     }
     ucs_list_init(&st->spent);
+    pthread_mutex_unlock(&st->lock);
 }
 
-void ucc_rooms_expire(ucc_stream_team_t *st)
+bool ucc_rooms_expire(ucc_stream_team_t *st)
 {
     if (pthread_mutex_trylock(&st->lock))
-        return;
+        return false;
     uint64_t now = ucs_now_coarse();
     ucs_list_for_each_safe (link, &st->rooms) {
         ucc_stream_region_t *room = ucs_container_of(link, ucc_stream_region_t, link);
@@ -349,11 +353,9 @@ void ucc_rooms_expire(ucc_stream_team_t *st)
             (ucc_stream_has_ended(st, region->last_mark) || ucc_stream_team_is_idle(st)))
             take_back(st, region);
     }
-    if (!ucs_list_is_empty(&st->spent) && !ucc_stream_has_failed(st) && ucc_quiet_begin()) {
-        ucc_rooms_free_spent(st);
-        ucc_quiet_end();
-    }
+    bool has_spent = !ucs_list_is_empty(&st->spent) && !ucc_stream_has_failed(st);
     pthread_mutex_unlock(&st->lock);
+    return has_spent;
 }
 
 void ucc_regions_close(ucc_stream_team_t *st)

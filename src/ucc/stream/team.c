@@ -105,7 +105,7 @@ static void release(ucc_stream_team_t *st)
             gpu.call->unpin(st->pinned);
         ucs_gpu_leave(&gpu);
     }
-    ucc_rooms_free_spent(st); /* unpinning has waited for all kernels */
+    ucc_rooms_free_spent(st, true); /* unpinning has waited for all kernels */
     if (st->arena)
         ucs_memory_free_shareable(st->arena->address);
     free(st->arena);

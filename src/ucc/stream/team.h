@@ -383,7 +383,7 @@ void ucc_stream_find_kernel(ucc_stream_team_t *st, const char *name, ucs_gpu_ker
  * `reaches_all`: all ranks are in this process, and this GPU has access to theirs. */
 void ucc_mesh_open(ucc_stream_team_t *st, bool is_one_gpu, bool reaches_all);
 
-/* --- regions.c. All but the last two are for an entered team. --- */
+/* --- regions.c. All but the last three are for an entered team. --- */
 
 /* One with those bytes that the mappers see, or NULL. */
 const ucc_stream_region_t *ucc_regions_find(ucc_stream_team_t *st, const void *address,
@@ -399,9 +399,9 @@ void ucc_arena_lend(ucc_stream_team_t *st);
 ucc_stream_region_t *ucc_room_take(ucc_stream_team_t *st, size_t size, bool on_host);
 /* Whether the leader can map this rank's rooms. */
 bool ucc_rooms_work(ucc_stream_team_t *st);
-void ucc_rooms_expire(ucc_stream_team_t *st);
-/* In a quiet moment. */
-void ucc_rooms_free_spent(ucc_stream_team_t *st);
+/* Takes back what is no longer used. True if that leaves rooms for the next, in a quiet moment. */
+bool ucc_rooms_expire(ucc_stream_team_t *st);
+void ucc_rooms_free_spent(ucc_stream_team_t *st, bool is_closed);
 void ucc_regions_close(ucc_stream_team_t *st);
 
 /* --- keeper.c --- */

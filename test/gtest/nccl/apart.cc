@@ -64,6 +64,22 @@ TEST_F(Registration, EndsWhileAGraphOfRankZeroWaits)
     });
 }
 
+TEST_F(Queues, ACallThatIsStagedForALeaderThatHasLeftFails)
+{
+    run_ranks(As::processes, 2, [](Member &member) {
+        Rank rank(member, 5 << 20);
+        if (!rank.index) {
+            ASSERT_NCCL(ncclCommDestroy(std::exchange(rank.comm, nullptr)));
+        }
+        rank.perform([&] {
+            if (rank.comm)
+                EXPECT_REFUSED(ncclRemoteError,
+                               rank.enqueue({ Op::allreduce, 500000 }, rank.stream),
+                               "has destroyed the team");
+        });
+    });
+}
+
 void exceed_queues(int second_gpu, cudaStream_t common)
 {
     ScopedEnv through_host("NCCL_P2P_DISABLE", "1");

@@ -239,19 +239,40 @@ TEST_F(MeshFailures, OnlyCallsThatNeedARankThatHasLeftFail)
 
 TEST_F(MeshFailures, TheAbsentAreNamed)
 {
-    ScopedEnv soon("UCC_WAIT_REPORT", "20ms");
-    std::string log = log_of([] {
-        run_ranks(As::threads, 3, [](Member &member) {
-            Rank rank(member);
-            rank.prepare({});
-            rank.perform([&] {
-                usleep(rank.index == 1 ? 700000 : 0);
-                EXPECT_NCCL(rank.enqueue({}, rank.stream));
+    for (const char *route : { "auto", "lead" }) {
+        ScopedEnv soon("UCC_WAIT_REPORT", "20ms"), forced("UCC_GPU_ROUTE", route);
+        std::string log = log_of([] {
+            run_ranks(As::threads, 3, [](Member &member) {
+                Rank rank(member);
+                rank.prepare({});
+                rank.perform([&] {
+                    usleep(rank.index == 1 ? 500000 : 0);
+                    EXPECT_NCCL(rank.enqueue({}, rank.stream));
+                });
+                rank.verify({});
             });
-            rank.verify({});
         });
-    });
-    EXPECT_CONTAINS(log, "not arrived: rank 1");
+        EXPECT_CONTAINS(log, "not arrived: rank 1") << route;
+    }
+}
+
+TEST_F(MeshFailures, GpusThatAreApartTakeTheNextBestRoute)
+{
+    if (!is_simulated() || ucs_gpu_count(DEVICE, nullptr) < 3)
+        GTEST_SKIP() << "it needs three simulated GPUs";
+    for (auto [gpus, warning] : { std::pair("12", "one GPU does all collectives"),
+                                  std::pair("01", "collectives go through host memory") }) {
+        ScopedEnv apart("SIMGPU_APART", gpus);
+        std::string log = log_of([] {
+            run_ranks(As::threads, 3, [](Member &member) {
+                Rank rank(member, 3 << 20);
+                rank.run({ Op::allreduce, 140001, ncclUint64 });
+                rank.run({ Op::alltoall });
+                rank.meet();
+            });
+        });
+        EXPECT_CONTAINS(log, warning);
+    }
 }
 
 /* The victim dies between two calls, and then while its kernel waits for a third rank. */
