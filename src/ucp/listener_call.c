@@ -69,12 +69,11 @@ void ucp_call_hang_up(ucp_call_t *call)
     if (!call)
         return;
     ucs_helper_lock();
-    ucs_watch_stop(&call->watch);
+    ucs_watch_close(&call->watch);
     ucs_alarm_close(&call->alarm);
     ucs_probe_stop(&call->probe);
     ucs_list_detach(&call->news);
     ucs_list_detach(&call->unanswered);
-    ucs_socket_close(&call->watch.fd);
     ucs_helper_unlock();
 }
 

@@ -14,7 +14,7 @@ static void call_failed(ucp_call_t *call)
                               : UCS_ERR_NOT_CONNECTED;
 
     if (call->error == EPROTO || call->error == ECONNRESET)
-        cause = "it has gone, or is not a listener of this release of Weft";
+        cause = "it has gone, is out of descriptors, or is not a listener of this release of Weft";
     /* A program with a handler may be trying until its server is up. */
     ucs_log_write(UCS_LOG_UCX, call->ep->err_handler ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
                   "cannot connect to %s: %s", ucs_sockaddr_text(&call->remote).text, cause);
@@ -40,8 +40,7 @@ static void call_answered(ucp_call_t *call)
 static void server_hung_up(ucs_watch_t *watch, uint32_t events)
 {
     (void)events;
-    ucs_watch_stop(watch);
-    ucs_socket_close(&watch->fd);
+    ucs_watch_close(watch);
 }
 
 static void server_exposed(ucs_probe_t *probe)

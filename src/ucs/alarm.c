@@ -2,6 +2,7 @@
 
 #include "ucs/clock.h"
 #include "ucs/log.h"
+#include "ucs/socket.h"
 
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
@@ -40,7 +41,6 @@ void ucs_alarm_close(ucs_alarm_t *alarm)
 {
     if (!alarm->ring)
         return;
-    ucs_watch_stop(&alarm->watch);
-    close(alarm->watch.fd);
+    ucs_watch_close(&alarm->watch);
     alarm->ring = NULL;
 }

@@ -1,6 +1,8 @@
 libcore_la_SOURCES += \
 	src/ucs/alarm.c \
 	src/ucs/alarm.h \
+	src/ucs/backlog.c \
+	src/ucs/backlog.h \
 	src/ucs/base.h \
 	src/ucs/clock.h \
 	src/ucs/cpu.c \
@@ -13,11 +15,15 @@ libcore_la_SOURCES += \
 	src/ucs/helper.h \
 	src/ucs/idmap.c \
 	src/ucs/idmap.h \
+	src/ucs/inbox.c \
+	src/ucs/inbox.h \
 	src/ucs/inspect.c \
 	src/ucs/inspect.h \
 	src/ucs/list.h \
 	src/ucs/log.c \
 	src/ucs/log.h \
+	src/ucs/machine.c \
+	src/ucs/machine.h \
 	src/ucs/memory.h \
 	src/ucs/netlink.c \
 	src/ucs/netlink.h \
@@ -51,6 +57,8 @@ libcore_la_SOURCES += \
 	src/ucs/thread.h \
 	src/ucs/unix.c \
 	src/ucs/unix.h \
+	src/ucs/vigil.c \
+	src/ucs/vigil.h \
 	src/ucs/withhold.c \
 	src/ucs/withhold.h \
 	src/ucs/witness.c \

@@ -1,5 +1,7 @@
 #include "ucs/cpu.h"
 
+#include "ucs/system.h"
+
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,14 +47,8 @@ size_t ucs_cpu_shared_cache(void)
 /* The number that is word `index` (0 or 1) of a file; 0 if there is none, as for "max". */
 static long read_number(const char *folder, const char *name, int index)
 {
-    char path[PATH_MAX + 32], words[2][32] = { "", "" };
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return 0;
-    int count = fscanf(file, "%31s %31s", words[0], words[1]);
-    fclose(file);
-    return count > index ? strtol(words[index], NULL, 10) : 0;
+    const ucs_line_t line = ucs_read_line("%s/%s", folder, name);
+    return strtol(line.text + (index ? strcspn(line.text, " ") : 0), NULL, 10);
 }
 
 /* The least quota of a group and its ancestors. A container may show only the topmost. */

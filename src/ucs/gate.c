@@ -1,6 +1,6 @@
 #include "ucs/gate.h"
 
-#include "ucs/log.h"
+#include "ucs/backlog.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -10,7 +10,6 @@
 #define VISITORS_MAX 64
 #define ACCEPT_BATCH 16
 #define PROBE_HOPS 15 /* a real caller's packets set out with 64 or more */
-#define STARVED_PAUSE (100 * UCS_MSEC)
 
 typedef struct visitor {
     ucs_watch_t watch;
@@ -77,13 +76,10 @@ static void gate_starve(ucs_gate_t *gate)
 {
     if (gate->visitor_count) {
         drop_oldest(gate);
-        return;
+    } else if (ucs_backlog_wait(gate->watch.fd, "")) {
+        ucs_watch_start(&gate->watch, 0);
+        ucs_alarm_set(&gate->alarm, ucs_now() + UCS_BACKLOG_PAUSE);
     }
-    if (!gate->starved)
-        ucs_log_warn("cannot accept a connection: %m; it waits until that changes (see ulimit -n)");
-    gate->starved = true;
-    ucs_watch_start(&gate->watch, 0);
-    ucs_alarm_set(&gate->alarm, ucs_now() + STARVED_PAUSE);
 }
 
 static void gate_ready(ucs_watch_t *watch, uint32_t events)
@@ -95,11 +91,10 @@ static void gate_ready(ucs_watch_t *watch, uint32_t events)
         if (fd < 0) {
             /* accept takes a descriptor before it looks for a connection, so only the first
              * failure shows that one waits. */
-            if (!i && (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM))
+            if (!i && ucs_backlog_is_short(errno))
                 gate_starve(gate);
             return;
         }
-        gate->starved = false;
         visitor_enter(gate, fd);
     }
 }
@@ -170,7 +165,6 @@ void ucs_probe_stop(ucs_probe_t *probe)
 {
     if (!probe->exposed)
         return;
-    ucs_watch_stop(&probe->watch);
-    ucs_socket_close(&probe->watch.fd);
+    ucs_watch_close(&probe->watch);
     probe->exposed = NULL;
 }

@@ -26,7 +26,6 @@ struct ucs_gate {
     ucs_alarm_t alarm;
     ucs_list_t visitors; /* accepted, but not through their greeting; oldest first */
     unsigned visitor_count;
-    bool starved; /* the last accept found no descriptor or memory */
 };
 
 /* Takes over `fd`, which is from ucs_socket_listen, also if it fails. */

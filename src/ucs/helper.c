@@ -18,7 +18,7 @@ enum { EVENTS_PER_WAIT = 32 };
 /* One life of the thread. The next may begin while this one is still being joined. */
 typedef struct thread {
     pthread_t handle;
-    int epoll, wake;
+    int epoll, wake, spare;
 } thread_t;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -34,10 +34,10 @@ static struct {
 
 static void thread_free(thread_t *thread)
 {
-    if (thread->epoll >= 0)
-        close(thread->epoll);
-    if (thread->wake >= 0)
-        close(thread->wake);
+    const int fds[] = { thread->epoll, thread->wake, thread->spare };
+    for (size_t i = 0; i < ucs_static_array_size(fds); i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
     free(thread);
 }
 
@@ -109,6 +109,7 @@ static ucs_status_t thread_start(void)
         return UCS_ERR_NO_MEMORY;
     thread->epoll = epoll_create1(EPOLL_CLOEXEC);
     thread->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    thread->spare = -1;
     struct epoll_event wake = { .events = EPOLLIN };
     if (thread->epoll < 0 || thread->wake < 0 ||
         epoll_ctl(thread->epoll, EPOLL_CTL_ADD, thread->wake, &wake) ||
@@ -118,7 +119,23 @@ static ucs_status_t thread_start(void)
         return status;
     }
     helper.thread = thread;
+    ucs_helper_keep_spare();
     return UCS_OK;
+}
+
+void ucs_helper_free_spare(void)
+{
+    if (helper.thread && helper.thread->spare >= 0) {
+        close(helper.thread->spare);
+        helper.thread->spare = -1;
+    }
+}
+
+/* A file of its own, and no duplicate, also helps when the whole system has none left. */
+void ucs_helper_keep_spare(void)
+{
+    if (helper.thread && helper.thread->spare < 0)
+        helper.thread->spare = eventfd(0, EFD_CLOEXEC);
 }
 
 /* The child's epoll descriptor names the parent's set, so it may only be closed. */
@@ -134,6 +151,12 @@ static void forget_in_child(void)
 static void guard_against_fork(void)
 {
     pthread_atfork(ucs_helper_lock, ucs_helper_unlock, forget_in_child);
+}
+
+void ucs_helper_on_fork(void (*forget)(void))
+{
+    pthread_once(&once, guard_against_fork);
+    pthread_atfork(NULL, NULL, forget);
 }
 
 void ucs_helper_lock(void)

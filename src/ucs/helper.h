@@ -27,4 +27,11 @@ void ucs_watch_stop(ucs_watch_t *watch);
 void ucs_helper_lock(void);
 void ucs_helper_unlock(void);
 
+/* Under the lock: in between, one descriptor is free that the thread keeps for a shortage. */
+void ucs_helper_free_spare(void);
+void ucs_helper_keep_spare(void);
+
+/* Has each forked child call `forget`, once the helper has let go of the parent's watches. */
+void ucs_helper_on_fork(void (*forget)(void));
+
 #endif

@@ -1,10 +1,11 @@
 #include "ucs/inspect.h"
 
-#include "ucs/helper.h"
 #include "ucs/log.h"
+#include "ucs/socket.h"
 #include "ucs/system.h"
 #include "ucs/unix.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -48,27 +49,39 @@ void ucs_report_list(ucs_report_t *report, const ucs_list_t *head, size_t most, 
                        link.next == head ? "" : "over ", count - most);
 }
 
-static void answer(int caller)
+ucs_strbuf_t ucs_inspect_report(void)
 {
     ucs_report_t report = { .memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC) };
 
     if (report.memory < 0) {
-        ucs_strbuf_add(&report.text, "the process cannot read its own /proc/self/mem\n");
-    } else {
-        ucs_list_for_each (link, &subjects) {
-            const ucs_subject_t *subject = ucs_container_of(link, ucs_subject_t, link);
-            subject->describe(&report, subject);
-        }
-        close(report.memory);
+        ucs_strbuf_add(&report.text, "the process cannot read its own /proc/self/mem: %m\n");
+        return report.text;
     }
+    ucs_helper_lock();
+    ucs_list_for_each (link, &subjects) {
+        const ucs_subject_t *subject = ucs_container_of(link, ucs_subject_t, link);
+        subject->describe(&report, subject);
+    }
+    ucs_helper_unlock();
+    close(report.memory);
+    /* It quotes the names of other hosts, which must not steer a terminal. */
+    for (size_t i = 0; i < report.text.length; i++)
+        if (iscntrl((unsigned char)report.text.text[i]) && report.text.text[i] != '\n')
+            report.text.text[i] = '?';
+    return report.text;
+}
 
+static void answer(int caller)
+{
+    ucs_strbuf_t text = ucs_inspect_report();
     int file = memfd_create("weft-report", MFD_CLOEXEC);
+
     if (file >= 0) {
-        if (pwrite(file, ucs_strbuf_text(&report.text), report.text.length, 0) >= 0)
+        if (pwrite(file, ucs_strbuf_text(&text), text.length, 0) >= 0)
             ucs_unix_send(caller, "", 1, file);
         close(file);
     }
-    ucs_strbuf_free(&report.text);
+    ucs_strbuf_free(&text);
 }
 
 static void listener_ready(ucs_watch_t *watch, uint32_t events)
@@ -76,14 +89,6 @@ static void listener_ready(ucs_watch_t *watch, uint32_t events)
     (void)events;
     for (int caller; ucs_unix_accept(watch->fd, &caller, NULL) == UCS_OK; close(caller))
         answer(caller);
-}
-
-static void close_listener(void)
-{
-    ucs_watch_stop(&listener);
-    if (listener.fd >= 0)
-        close(listener.fd);
-    listener.fd = -1;
 }
 
 static void forget_in_child(void)
@@ -112,14 +117,10 @@ static void tally_the_rest(void)
 
 static void guard_against_fork(void)
 {
-    /* The helper registers first, so that it has let go of the parent's watches by then. */
-    ucs_helper_lock();
-    ucs_helper_unlock();
-    pthread_atfork(NULL, NULL, forget_in_child);
+    ucs_helper_on_fork(forget_in_child);
 }
 
-/* Edge-triggered, so that a caller for whom there is no descriptor does not make the helper spin.
- */
+/* Edge-triggered, or a caller for whom there is no descriptor would make the helper spin. */
 static void open_listener(void)
 {
     uint64_t name = (uint64_t)UCS_INSPECT_MARK << UCS_INSPECT_SHIFT |
@@ -128,7 +129,7 @@ static void open_listener(void)
     listener.ready = listener_ready;
     if (ucs_unix_listen(name, &listener.fd) != UCS_OK ||
         ucs_watch_start(&listener, EPOLLIN | EPOLLET) != UCS_OK)
-        close_listener();
+        ucs_watch_close(&listener);
 }
 
 void ucs_subject_enter(ucs_subject_t *subject,
@@ -158,6 +159,6 @@ void ucs_subject_withdraw(ucs_subject_t *subject)
         ucs_list_remove(&subject->link);
     subject->describe = NULL;
     if (ucs_list_is_empty(&subjects))
-        close_listener();
+        ucs_watch_close(&listener);
     ucs_helper_unlock();
 }

@@ -10,9 +10,22 @@
 #include "ucs/list.h"
 #include "ucs/strbuf.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
 /* The socket's name is random, but for its top bits. */
 #define UCS_INSPECT_MARK 0x1a5bec
 #define UCS_INSPECT_SHIFT 40
+
+/* The name of such a socket in a line of /proc/net/unix, or 0. */
+static inline uint64_t ucs_inspect_socket_in(const char *line, char inode[32])
+{
+    char digits[17];
+    if (sscanf(line, "%*s %*s %*s %*s %*s %*s %31s @weft-%16s", inode, digits) != 2)
+        return 0;
+    uint64_t name = strtoull(digits, NULL, 16);
+    return name >> UCS_INSPECT_SHIFT == UCS_INSPECT_MARK ? name : 0;
+}
 
 typedef struct ucs_report {
     ucs_strbuf_t text;
@@ -44,6 +57,9 @@ void ucs_subject_enter(ucs_subject_t *subject,
                        void (*tally)(const ucs_subject_t *subject));
 /* Accepts a subject that is zeroed, or was inherited through fork. */
 void ucs_subject_withdraw(ucs_subject_t *subject);
+
+/* What the process answers, for the caller to free. It holds no control character but line ends. */
+ucs_strbuf_t ucs_inspect_report(void);
 
 /* False if `from` is not all readable. */
 bool ucs_report_read(const ucs_report_t *report, void *to, const void *from, size_t size);

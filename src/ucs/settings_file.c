@@ -2,8 +2,10 @@
 #include "ucs/settings_table.h"
 
 #include "ucs/log.h"
+#include "ucs/machine.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <ini.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -17,7 +19,7 @@ typedef struct reader {
     const char *path;
     char *line, *rest;
     int line_number;
-    bool conditional; /* the section has named a kind of machine */
+    enum { FOR_ALL, FOR_THIS, FOR_OTHERS } machines; /* that the section has named so far */
     ucs_assign_t assign;
     void *context;
     ucs_status_t status;
@@ -68,37 +70,44 @@ static char *next_line(char *buffer, int size, void *stream)
     if (!strncasecmp(line, "export", 6) && isblank((unsigned char)line[6]))
         line += 6 + strspn(line + 6, INDENTS);
     if (*line == '[')
-        reader->conditional = false;
+        reader->machines = FOR_ALL;
     reader->line = line;
     snprintf(buffer, size, "%.*s\n", size - 3, line);
     return buffer;
 }
 
+/* Whether `name` is a section's test of the machine. If so, it is applied. */
+static bool test_machine(reader_t *reader, const char *name, const char *pattern)
+{
+    const bool is_vendor = !strcasecmp(name, "CPU vendor"),
+               is_model = !strcasecmp(name, "CPU model");
+    if (!is_vendor && !is_model && strcasecmp(name, "Product name") != 0)
+        return false;
+    const ucs_machine_t own = ucs_machine();
+    const char *word = is_vendor ? own.cpu_vendor : is_model ? own.cpu_model : own.product.text;
+    reader->machines = fnmatch(pattern, word, FNM_CASEFOLD) ? FOR_OTHERS : FOR_THIS;
+    return true;
+}
+
 static int on_assignment(void *user, const char *section, const char *name, const char *start)
 {
-    (void)start;
+    (void)section, (void)start;
     reader_t *reader = user;
-    char origin[MAX_ORIGIN];
+    if (reader->machines == FOR_OTHERS)
+        return 1;
+    char origin[MAX_ORIGIN], *value = reader->line + strcspn(reader->line, "=:") + 1;
     snprintf(origin, sizeof origin, "%s:%d: ", reader->path, reader->line_number);
-
-    if (!strcasecmp(name, "CPU vendor") || !strcasecmp(name, "CPU model") ||
-        !strcasecmp(name, "Product name")) {
-        reader->conditional = true;
-    } else if (!reader->conditional) {
-        char *value = reader->line + strcspn(reader->line, "=:") + 1;
-        if (cut_comment(value))
-            reader->status =
-                reader->assign(reader->context, origin, name, ucs_setting_unquote(value));
-        else
-            reader->status = ucs_fail(UCS_ERR_INVALID_PARAM,
-                                      "%sthe value of %s has no closing quote", origin, name);
-    } else if (ucs_setting_find(name).kind == UCS_NAME_OURS) {
-        reader->status = ucs_fail(UCS_ERR_INVALID_PARAM,
-                                  "%s%s is in the section [%s], which is for one kind of machine. "
-                                  "Weft does not test for those: move the setting out of it, or "
-                                  "into the environment",
-                                  origin, name, section);
+    if (!cut_comment(value)) {
+        reader->status =
+            ucs_fail(UCS_ERR_INVALID_PARAM, "%sthe value of %s has no closing quote", origin, name);
+        return 1;
     }
+    value = ucs_setting_unquote(value);
+    /* The file that upstream installs tunes its own insides by machine, which is worth no warning.
+     */
+    if (!test_machine(reader, name, value) &&
+        (reader->machines == FOR_ALL || ucs_setting_find(name).kind != UCS_NAME_UPSTREAM))
+        reader->status = reader->assign(reader->context, origin, name, value);
     return 1;
 }
 

@@ -4,9 +4,10 @@
 #include "ucs/share.h"
 
 #include "ucs/alarm.h"
-#include "ucs/clock.h"
+#include "ucs/backlog.h"
 #include "ucs/idmap.h"
 #include "ucs/log.h"
+#include "ucs/socket.h"
 #include "ucs/system.h"
 #include "ucs/unix.h"
 
@@ -17,7 +18,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { MAX_CALLERS = 64, MAX_BORROWERS = 256, PATIENCE_SECONDS = 1 };
+enum { MAX_CALLERS = 64, MAX_BORROWERS = 256 };
 
 typedef struct {
     uint64_t id;
@@ -47,13 +48,6 @@ static struct {
     unsigned offer_count, caller_count, borrower_count;
 } server;
 
-static void watch_close(ucs_watch_t *watch)
-{
-    ucs_watch_stop(watch);
-    if (watch->fd >= 0)
-        close(watch->fd);
-}
-
 static void unlist(caller_t *caller)
 {
     ucs_list_remove(&caller->link);
@@ -63,7 +57,7 @@ static void unlist(caller_t *caller)
 
 static void hang_up(caller_t *caller)
 {
-    watch_close(&caller->watch);
+    ucs_watch_close(&caller->watch);
     unlist(caller);
     free(caller);
 }
@@ -72,11 +66,6 @@ static void hang_up_on_all(ucs_list_t *list)
 {
     ucs_list_for_each_safe (link, list)
         hang_up(ucs_container_of(link, caller_t, link));
-}
-
-static void start_timer(void)
-{
-    ucs_alarm_set(&server.alarm, ucs_now() + PATIENCE_SECONDS * UCS_SEC);
 }
 
 static void lose_patience(ucs_alarm_t *alarm, uint64_t now)
@@ -154,7 +143,7 @@ static void welcome(int fd)
     if (!serve(caller))
         return;
     if (!caller->loan)
-        start_timer();
+        ucs_alarm_set(&server.alarm, ucs_now() + UCS_SEC);
     if (ucs_watch_start(&caller->watch, EPOLLIN) != UCS_OK)
         hang_up(caller);
     else if (server.caller_count > MAX_CALLERS)
@@ -169,9 +158,9 @@ static void listener_ready(ucs_watch_t *listener, uint32_t events)
     if (status == UCS_OK) {
         welcome(fd);
     } else if (status != UCS_ERR_NO_RESOURCE) {
-        /* Out of descriptors, most likely. The listener stays readable: rest, or we would spin. */
+        /* The listener stays readable: rest, or we would spin. */
         ucs_watch_start(listener, 0);
-        start_timer();
+        ucs_alarm_set(&server.alarm, ucs_now() + UCS_BACKLOG_PAUSE);
     }
 }
 
@@ -181,7 +170,7 @@ static void server_close(void)
         return;
     hang_up_on_all(&server.callers);
     hang_up_on_all(&server.borrowers);
-    watch_close(&server.listener);
+    ucs_watch_close(&server.listener);
     ucs_alarm_close(&server.alarm);
     ucs_idmap_close(&server.segments);
     ucs_idmap_close(&server.loans);
@@ -205,10 +194,7 @@ static ucs_status_t server_open(void)
 /* A child that kept the listener open would make a dead owner look slow for ever. */
 static void guard_against_fork(void)
 {
-    /* The helper registers first, so that it has let go of the parent's watches by then. */
-    ucs_helper_lock();
-    ucs_helper_unlock();
-    pthread_atfork(NULL, NULL, server_close);
+    ucs_helper_on_fork(server_close);
 }
 
 static ucs_status_t offer(ucs_idmap_t *map, void *object, ucs_share_t *share)
@@ -302,9 +288,7 @@ void ucs_import_open(ucs_import_t *import, const ucs_share_t *share)
 
 static void import_disconnect(ucs_import_t *import)
 {
-    if (import->socket >= 0)
-        close(import->socket);
-    import->socket = -1;
+    ucs_socket_close(&import->socket);
     import->has_asked = false;
 }
 
@@ -334,6 +318,9 @@ static ucs_status_t import_fetch(ucs_import_t *import, question_t question, ucs_
         import_disconnect(import);
     if (status == UCS_OK)
         return answer.stands || fd >= 0 ? UCS_OK : UCS_ERR_UNREACHABLE;
+    if (status == UCS_ERR_INVALID_PARAM) /* turned away */
+        return ucs_fail(UCS_ERR_EXCEEDS_LIMIT, "a peer cannot share its memory, since it has too "
+                                               "many open files; raise its `ulimit -n`");
     bool ask_again = status == UCS_ERR_NO_RESOURCE || status == UCS_ERR_CONNECTION_RESET;
     return ask_again ? UCS_INPROGRESS : status;
 }

@@ -38,9 +38,11 @@ const char *ucs_sockaddr_parse(const char *text, const char *port, ucs_sockaddr_
     port = port ? port : end + 1;
     char host[NI_MAXHOST], *rest;
     unsigned long number = strtoul(port, &rest, 10);
-    if (*rest || !number || number > UINT16_MAX)
+    if (*port < '0' || *port > '9' || *rest || !number || number > UINT16_MAX)
         return "a port is a number from 1 to 65535";
     bool bracketed = *text == '[' && end[-1] == ']';
+    if (end - text >= (ptrdiff_t)sizeof host)
+        return "the host's name is too long";
     snprintf(host, sizeof host, "%.*s", (int)(end - text) - 2 * bracketed, text + bracketed);
 
     struct addrinfo *found;
@@ -87,6 +89,12 @@ void ucs_socket_close(int *fd)
     if (*fd >= 0)
         ucs_withheld_close(*fd);
     *fd = -1;
+}
+
+void ucs_watch_close(ucs_watch_t *watch)
+{
+    ucs_watch_stop(watch);
+    ucs_socket_close(&watch->fd);
 }
 
 /* Accepted sockets inherit these options. A port whose last connections still wait out their time

@@ -4,6 +4,7 @@
 #ifndef UCS_SOCKET_H
 #define UCS_SOCKET_H
 
+#include "ucs/helper.h"
 #include "ucs/settings.h"
 
 #include <netinet/in.h>
@@ -66,5 +67,7 @@ ucs_status_t ucs_socket_status(int error);
 
 /* The only way to close one. Accepts -1, sets `*fd` to that, and keeps errno. */
 void ucs_socket_close(int *fd);
+/* Stops the watch, and closes its descriptor likewise. */
+void ucs_watch_close(ucs_watch_t *watch);
 
 #endif

@@ -6,6 +6,8 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -49,23 +51,43 @@ const char *ucs_host_name(void)
 /* Not remembered: a process may move to another network namespace. */
 uint64_t ucs_host_id(void)
 {
-    char boot[40] = "";
-    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    if (fd >= 0) {
-        (void)!read(fd, boot, sizeof boot - 1);
-        close(fd);
-    }
+    const ucs_line_t boot = ucs_read_line("/proc/sys/kernel/random/boot_id");
     struct stat network = { 0 };
     stat("/proc/thread-self/ns/net", &network);
 
     /* Without /proc, only the name tells hosts apart. */
     uint64_t id = network.st_ino;
-    for (const char *c = *boot ? boot : ucs_host_name(); *c; c++)
+    for (const char *c = *boot.text ? boot.text : ucs_host_name(); *c; c++)
         id = (id ^ (uint8_t)*c) * 0x100000001b3ull;
     return id;
+}
+
+uint32_t ucs_pid_namespace(void)
+{
+    struct stat pids = { 0 };
+    stat("/proc/self/ns/pid", &pids);
+    return pids.st_ino;
 }
 
 size_t ucs_page_size(void)
 {
     return getpagesize();
+}
+
+ucs_line_t ucs_read_line(const char *path_format, ...)
+{
+    char path[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, path_format);
+    vsnprintf(path, sizeof path, path_format, arguments);
+    va_end(arguments);
+
+    ucs_line_t line = { "" };
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        (void)!read(fd, line.text, sizeof line.text - 1);
+        close(fd);
+    }
+    line.text[strcspn(line.text, "\n")] = '\0';
+    return line;
 }

@@ -11,11 +11,21 @@ uint64_t ucs_random(void);
  * kernel, in one network namespace. */
 uint64_t ucs_host_id(void);
 
+/* Equal for the processes of a host to which a pid means the same; 0 if unknown. */
+uint32_t ucs_pid_namespace(void);
+
 /* Random, and new in a forked child. */
 uint64_t ucs_process_id(void);
 
 const char *ucs_host_name(void);
 
 size_t ucs_page_size(void);
+
+typedef struct ucs_line {
+    char text[128];
+} ucs_line_t;
+
+/* The first line of a file in /proc or /sys, without its end; empty if it cannot be read. */
+ucs_line_t ucs_read_line(const char *path_format, ...) UCS_F_PRINTF(1, 2);
 
 #endif

@@ -1,6 +1,8 @@
 #include "ucs/unix.h"
 
+#include "ucs/backlog.h"
 #include "ucs/log.h"
+#include "ucs/system.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -40,12 +42,7 @@ bool ucs_unix_tells_users_apart(void)
     if (geteuid() != UNMAPPED_USER)
         return true;
     /* Its last number counts the users of a range, and only one range can hold them all. */
-    char range[64] = "";
-    FILE *map = fopen("/proc/self/uid_map", "re");
-    bool has_all = map && fgets(range, sizeof range, map) && strstr(range, " 4294967295\n");
-    if (map)
-        fclose(map);
-    return has_all;
+    return strstr(ucs_read_line("/proc/self/uid_map").text, " 4294967295");
 }
 
 static ucs_status_t refuse_user(void)
@@ -106,6 +103,8 @@ ucs_status_t ucs_unix_accept(int listener, int *fd, pid_t *pid)
     /* Anyone may connect, so a stranger is no error of ours, and cannot fill the log. */
     for (int i = 0; i < STRANGERS_AT_ONCE; i++) {
         *fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
+        if (*fd < 0 && ucs_backlog_is_short(errno))
+            return ucs_backlog_wait(listener, "!") ? UCS_ERR_EXCEEDS_LIMIT : UCS_ERR_NO_RESOURCE;
         if (*fd < 0)
             return failure("accept on");
         if (is_same_user(*fd, pid))

@@ -16,7 +16,8 @@ bool ucs_unix_tells_users_apart(void);
 ucs_status_t ucs_unix_listen(uint64_t name, int *fd);
 
 /* Both refuse another user, connect with UCS_ERR_REJECTED and one warning a process. `pid` is the
- * peer's in our pid namespace, or 0 if it has none. */
+ * peer's in our pid namespace, or 0 if it has none. After UCS_ERR_EXCEEDS_LIMIT from accept the
+ * caller waits as backlog.h says, and one that is turned away gets a packet of one byte. */
 ucs_status_t ucs_unix_connect(uint64_t name, int *fd, pid_t *pid);
 ucs_status_t ucs_unix_accept(int listener, int *fd, pid_t *pid);
 

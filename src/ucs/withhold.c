@@ -42,7 +42,7 @@ static void replace_in_child(void)
 
 static void guard_against_fork(void)
 {
-    pthread_atfork(NULL, NULL, replace_in_child);
+    ucs_helper_on_fork(replace_in_child);
 }
 
 /* fork takes the helper's lock too. */

@@ -4,6 +4,7 @@
 #include "tools/info/info.h"
 
 #include "ucs/gpu/gpu.h"
+#include "ucs/machine.h"
 
 #include <ctype.h>
 #include <dlfcn.h>
@@ -89,10 +90,11 @@ void info_system(void)
     report("host", "# Host: %s\n", system.nodename);
     report("kernel release machine", "# Kernel: %s %s %s\n", system.sysname, system.release,
            system.machine);
-    report("product", "# Product name: %s\n",
-           info_read_line("", "/sys/class/dmi/id/product_name").text);
-    report("cpu_vendor", "# CPU vendor: %s\n", info_read_line("vendor_id", "/proc/cpuinfo").text);
-    report("cpu_model", "# CPU model: %s\n", info_read_line("model name", "/proc/cpuinfo").text);
+    const ucs_machine_t machine = ucs_machine();
+    report("product", "# Product name: %s\n", machine.product.text);
+    report("cpu_vendor", "# CPU vendor: %s\n", machine.cpu_vendor);
+    report("cpu_model", "# CPU model: %s\n", machine.cpu_model);
+    report("cpu_name", "# CPU name: %s\n", info_read_line("model name", "/proc/cpuinfo").text);
     report("cpus_online cpus_allowed", "# CPUs: %s online, %s allowed\n",
            info_read_line("", "/sys/devices/system/cpu/online").text,
            info_read_line("Cpus_allowed_list", "/proc/self/status").text);

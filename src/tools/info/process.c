@@ -29,7 +29,7 @@ static bool holds_socket(DIR *descriptors, const char *inode)
 /* 0 if it has none. */
 static uint64_t find_socket(int pid)
 {
-    char path[64], line[256], inode[32], name[17];
+    char path[64], line[256], inode[32];
     uint64_t found = 0;
 
     snprintf(path, sizeof path, "/proc/%d/fd", pid);
@@ -42,10 +42,8 @@ static uint64_t find_socket(int pid)
         perf_die("cannot look into process %d: %m; only its owner may", pid);
 
     while (!found && fgets(line, sizeof line, sockets))
-        if (sscanf(line, "%*s %*s %*s %*s %*s %*s %31s @weft-%16s", inode, name) == 2 &&
-            strtoull(name, NULL, 16) >> UCS_INSPECT_SHIFT == UCS_INSPECT_MARK &&
-            holds_socket(descriptors, inode))
-            found = strtoull(name, NULL, 16);
+        if ((found = ucs_inspect_socket_in(line, inode)) && !holds_socket(descriptors, inode))
+            found = 0;
     fclose(sockets);
     closedir(descriptors);
     return found;
@@ -60,6 +58,12 @@ void info_process(int pid)
 
     if (!name)
         perf_die("process %d has no worker of Weft", pid);
+    char state = *info_read_line("State", "/proc/%d/status", pid).text;
+    if (state == 'T')
+        perf_die("process %d is stopped, and its peers wait for it; `kill -CONT %d` lets it go on",
+                 pid, pid);
+    if (state == 't')
+        perf_die("process %d is stopped in a debugger, and its peers wait for it", pid);
     ucs_status_t status = ucs_unix_connect(name, &socket.fd, NULL);
     if (status == UCS_ERR_REJECTED)
         perf_die("process %d answers only its owner", pid);
@@ -68,7 +72,7 @@ void info_process(int pid)
                  "there",
                  pid);
     if (poll(&socket, 1, PATIENCE_MS) <= 0)
-        perf_die("process %d does not answer; it may be stopped, or under a debugger", pid);
+        perf_die("process %d does not answer; it may be frozen, or out of descriptors", pid);
     if (ucs_unix_receive(socket.fd, text, 1, &file) != UCS_OK || file < 0)
         perf_die("process %d gave no report", pid);
 

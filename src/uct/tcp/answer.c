@@ -17,8 +17,7 @@ typedef struct guest {
 
 static void guest_free(guest_t *guest)
 {
-    ucs_watch_stop(&guest->watch);
-    ucs_socket_close(&guest->watch.fd);
+    ucs_watch_close(&guest->watch);
     ucs_list_remove(&guest->link);
     free(guest);
 }
@@ -35,6 +34,8 @@ static void guest_admit(guest_t *guest)
     ucs_watch_stop(&guest->watch);
     tcp_ep_settle(ep, guest->watch.fd);
     guest->watch.fd = -1;
+    if (ep->incoming)
+        tcp_check_process(ep, guest->hello.pids);
 }
 
 static void guest_ready(ucs_watch_t *watch, uint32_t events)

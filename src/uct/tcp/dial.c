@@ -38,8 +38,7 @@ static void attempt_ready(ucs_watch_t *watch, uint32_t events);
 static void attempt_close(attempt_t *attempt)
 {
     ucs_probe_stop(&attempt->probe);
-    ucs_watch_stop(&attempt->watch);
-    ucs_socket_close(&attempt->watch.fd);
+    ucs_watch_close(&attempt->watch);
 }
 
 static bool attempt_open(attempt_t *attempt)
@@ -77,10 +76,11 @@ static void dial_fail(tcp_dial_t *dial)
         if (error == ECONNREFUSED && dial->ep->peer.host == dial->ep->iface->base.identity.host)
             level = UCS_LOG_LEVEL_DEBUG;
     }
-    ucs_log_write(UCS_LOG_UCX, level,
-                  "tcp: cannot reach pid %u (%s); if it still runs, check the firewall, or name "
-                  "the right device in UCX_NET_DEVICES",
-                  dial->ep->peer.pid, ucs_strbuf_text(&tried));
+    ucs_log_write(
+        UCS_LOG_UCX, level,
+        "tcp: cannot reach pid %u (%s); if it still runs, check its log and the firewall, or name "
+        "the right device in UCX_NET_DEVICES",
+        dial->ep->peer.pid, ucs_strbuf_text(&tried));
     ucs_strbuf_free(&tried);
     tcp_ep_settle(dial->ep, -1);
 }
@@ -168,7 +168,7 @@ static void attempt_ready(ucs_watch_t *watch, uint32_t events)
     attempt_t *attempt = ucs_container_of(watch, attempt_t, watch);
     tcp_dial_t *dial = attempt->dial;
     tcp_hello_t hello = { TCP_MAGIC, dial->secrets.knock, dial->ep->pair,
-                          dial->ep->iface->base.identity };
+                          dial->ep->iface->base.identity, tcp_md(dial->ep->iface)->pids };
     ucs_status_t status = ucs_socket_send(watch->fd, &hello, sizeof hello, &attempt->sent);
     if (status == UCS_OK && (events & EPOLLOUT))
         status = ucs_watch_start(watch, EPOLLIN);
@@ -184,7 +184,7 @@ static void attempt_ready(ucs_watch_t *watch, uint32_t events)
 ucs_status_t tcp_dial_start(tcp_ep_t *ep, const tcp_address_t *address)
 {
     tcp_iface_t *iface = ep->iface;
-    const tcp_routes_t *own = &ucs_container_of(iface->base.md, tcp_md_t, base)->own;
+    const tcp_routes_t *own = &tcp_md(iface)->own;
     tcp_dial_t model = { .ep = ep, .secrets = address->secrets };
     model.count = tcp_routes_order(own, address->routes, address->count,
                                    ep->peer.host == iface->base.identity.host, model.routes);
@@ -215,6 +215,18 @@ void tcp_dial_stop(tcp_ep_t *ep)
     ucs_list_remove(&dial->link);
     free(dial);
     ep->dial = NULL;
+}
+
+void tcp_dial_give_up(tcp_ep_t *ep)
+{
+    tcp_dial_t *dial = ep->dial;
+    for (unsigned i = 0; i < dial->count; i++) {
+        attempt_close(&dial->attempts[i]);
+        dial->attempts[i].error = ECONNREFUSED;
+    }
+    dial->answered = NULL;
+    dial->started = dial->failed = dial->count;
+    dial_advance(dial);
 }
 
 tcp_ep_t *tcp_dial_find(tcp_iface_t *iface, const uct_identity_t *peer, uint64_t pair)

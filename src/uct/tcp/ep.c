@@ -40,15 +40,14 @@ void tcp_ep_settle(tcp_ep_t *ep, int fd)
         tcp_check_start(iface);
         tcp_write(ep);
     }
-    ucs_list_append(&iface->news, &ep->news_link);
-    tcp_ring_bell(iface);
+    ucs_inbox_post(&iface->inbox, &ep->news_link);
 }
 
 static ucs_status_t read_address(const void *bytes, size_t length, tcp_address_t *address)
 {
     *address = (tcp_address_t){ 0 };
     ucs_copy(address, bytes, ucs_min(length, sizeof *address));
-    if (length >= tcp_address_length(0) && address->version != TCP_VERSION)
+    if (length > offsetof(tcp_address_t, version) && address->version != TCP_VERSION)
         return ucs_fail(UCS_ERR_UNREACHABLE,
                         "tcp: the peer speaks version %u of the protocol and this process version "
                         "%u; run the same release of Weft everywhere",
@@ -61,7 +60,7 @@ static ucs_status_t read_address(const void *bytes, size_t length, tcp_address_t
 /* The peer's connection with this pair, if it is made and nobody has heard of it yet. */
 static tcp_ep_t *claim(tcp_iface_t *iface, const uct_identity_t *peer, uint64_t pair)
 {
-    ucs_list_for_each (link, &iface->news) {
+    ucs_list_for_each (link, &iface->inbox.news) {
         tcp_ep_t *ep = ucs_container_of(link, tcp_ep_t, news_link);
         if (ep->incoming && tcp_ep_joins(ep, peer, pair)) {
             ep->incoming = false;
@@ -84,6 +83,8 @@ ucs_status_t tcp_connect(uct_iface_t *iface, const uct_identity_t *peer, const v
     if (!ep) {
         ep = tcp_ep_new(tcp_iface(iface), peer, pair);
         status = ep ? tcp_dial_start(ep, &to) : UCS_ERR_NO_MEMORY;
+        if (status == UCS_OK)
+            tcp_check_process(ep, to.pids);
     }
     ucs_helper_unlock();
     if (status == UCS_OK)
@@ -121,6 +122,7 @@ void tcp_disconnect(uct_ep_t *base)
     tcp_ep_t *ep = tcp_ep(base);
     ucs_helper_lock();
     tcp_dial_stop(ep);
+    ucs_vigil_stop(&ep->vigil);
     ucs_list_remove(&ep->news_link);
     ucs_list_remove(&ep->connected_link);
     /* Held messages are not promised, but a last word deserves one try. A put's buffer is no

@@ -1,98 +1,41 @@
-/* How connections end without losing data: by a cut network, or by our own close. */
+/* How a connection is closed without losing data. A closed socket that has unread data, or gets
+ * more, resets its connection and discards what it has yet to deliver. So the helper keeps it open,
+ * and reads it dry, until the peer has all. */
 #include "uct/tcp/tcp.h"
 
 #include <errno.h>
 #include <linux/sockios.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#define CHECKS_PER_TIMEOUT 8
 #define FINISH_PATIENCE (UCS_SEC / 2)
-
-/* --- A cut network ---
- * The kernel's keep-alive covers only idle connections. Its limit for the others,
- * TCP_USER_TIMEOUT, would also end one whose peer is alive but does not read. */
-
-static bool is_unanswered(int fd, uint64_t time)
-{
-    struct tcp_info info;
-    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof info }))
-        return false;
-    bool resent = info.tcpi_retransmits && info.tcpi_last_data_sent < info.tcpi_last_ack_recv;
-    return (resent || info.tcpi_probes > 1) && info.tcpi_last_ack_recv * UCS_MSEC >= time;
-}
-
-static uint64_t check_period(const tcp_iface_t *iface)
-{
-    return ucs_max(tcp_timeout(iface), 2 * UCS_SEC) / CHECKS_PER_TIMEOUT;
-}
-
-void tcp_check_start(tcp_iface_t *iface)
-{
-    if (!iface->next_check)
-        iface->next_check = ucs_now() + check_period(iface);
-    ucs_alarm_set(&iface->alarm, iface->next_check);
-}
-
-/* It takes two checks in a row, since an answer may be on its way during one. */
-static void check(tcp_ep_t *ep)
-{
-    bool silent = is_unanswered(ep->fd, (CHECKS_PER_TIMEOUT - 2) * check_period(ep->iface));
-    if (silent && ep->suspect) {
-        ep->cut = true;
-        shutdown(ep->fd, SHUT_RDWR); /* the worker then reads the end of the stream */
-    }
-    ep->suspect = silent;
-}
-
-void tcp_check_ring(tcp_iface_t *iface, uint64_t now)
-{
-    if (iface->next_check <= now) {
-        iface->next_check = 0;
-        ucs_list_for_each (link, &iface->connected)
-            check(ucs_container_of(link, tcp_ep_t, connected_link));
-    }
-    if (!ucs_list_is_empty(&iface->connected))
-        tcp_check_start(iface);
-}
-
-/* --- Our own close ---
- * A closed socket that has unread data, or gets more, resets its connection and discards what it
- * has yet to deliver. So the helper keeps it open, and reads it dry, until the peer has all. */
 
 typedef struct lingerer {
     ucs_watch_t watch;
     ucs_list_t link;
     uct_identity_t from, to;
     uint64_t timeout;
+    ucs_vigil_t vigil;
 } lingerer_t;
 
 /* Under the helper's lock. A forked child has its parent's entries too, with that one's pid. */
 static ucs_list_t lingerers = { &lingerers, &lingerers }, ifaces = { &ifaces, &ifaces };
 static bool is_exit_held;
 
-static int queued(int fd, unsigned long queue)
-{
-    int bytes = 0;
-    ioctl(fd, queue, &bytes);
-    return bytes;
-}
-
 /* Whether the socket has to stay open. Our end of the stream counts as one byte of its queue. */
 static bool drain(int fd)
 {
     static char sink[TCP_MESSAGE_MAX]; /* never written, thanks to MSG_TRUNC */
     ssize_t length = recv(fd, sink, sizeof sink, MSG_TRUNC);
-    return (length > 0 || (length < 0 && errno == EAGAIN)) && queued(fd, SIOCOUTQ) > 1;
+    return (length > 0 || (length < 0 && errno == EAGAIN)) && tcp_queued(fd, SIOCOUTQ) > 1;
 }
 
 static void lingerer_free(lingerer_t *lingerer)
 {
-    ucs_watch_stop(&lingerer->watch);
-    ucs_socket_close(&lingerer->watch.fd);
+    ucs_watch_close(&lingerer->watch);
+    ucs_vigil_stop(&lingerer->vigil);
     ucs_list_remove(&lingerer->link);
     free(lingerer);
 }
@@ -102,6 +45,11 @@ static void lingerer_ready(ucs_watch_t *watch, uint32_t events)
     (void)events;
     if (!drain(watch->fd))
         lingerer_free(ucs_container_of(watch, lingerer_t, watch));
+}
+
+static void reader_died(ucs_vigil_t *vigil)
+{
+    lingerer_free(ucs_container_of(vigil, lingerer_t, vigil));
 }
 
 void tcp_linger_enrol(tcp_iface_t *iface)
@@ -120,8 +68,8 @@ static bool is_of_this_process(const uct_identity_t *peer)
 }
 
 /* The bytes that workers of other processes have yet to get from `worker`, or with 0 from any.
- * `reader` is set to the pid of one of those. Sockets that are done are closed. */
-static uint64_t count_owed(uint64_t worker, uint32_t *reader)
+ * `one` is set to a copy of one of their lingerers. Sockets that are done are closed. */
+static uint64_t count_owed(uint64_t worker, lingerer_t *one)
 {
     uint64_t owed = 0;
     uint32_t self = getpid();
@@ -131,12 +79,12 @@ static uint64_t count_owed(uint64_t worker, uint32_t *reader)
         int fd = lingerer->watch.fd;
         if (lingerer->from.pid != self)
             continue;
-        if (!drain(fd) || is_unanswered(fd, lingerer->timeout)) {
+        if (!drain(fd) || tcp_is_unanswered(fd, lingerer->timeout)) {
             lingerer_free(lingerer);
         } else if ((!worker || lingerer->from.worker == worker) &&
                    !is_of_this_process(&lingerer->to)) {
-            owed += queued(fd, worker ? SIOCOUTQNSD : SIOCOUTQ);
-            *reader = lingerer->to.pid;
+            owed += tcp_queued(fd, worker ? SIOCOUTQNSD : SIOCOUTQ);
+            *one = *lingerer;
         }
     }
     ucs_helper_unlock();
@@ -144,10 +92,10 @@ static uint64_t count_owed(uint64_t worker, uint32_t *reader)
 }
 
 /* Returns what is still owed once no peer has taken anything for `patience`. */
-static uint64_t await_readers(uint64_t worker, uint64_t patience, uint32_t *reader)
+static uint64_t await_readers(uint64_t worker, uint64_t patience, lingerer_t *one)
 {
     uint64_t owed, since = 0;
-    for (uint64_t before = UINT64_MAX; (owed = count_owed(worker, reader)); before = owed) {
+    for (uint64_t before = UINT64_MAX; (owed = count_owed(worker, one)); before = owed) {
         if (owed < before)
             since = ucs_now();
         else if (ucs_now() - since > patience)
@@ -161,12 +109,14 @@ static uint64_t await_readers(uint64_t worker, uint64_t patience, uint32_t *read
  * for the same reason. */
 static void hold_exit(int status, void *unused)
 {
-    uint32_t reader = 0;
+    lingerer_t one = { 0 };
     (void)unused;
-    if (status == EXIT_SUCCESS && await_readers(0, FINISH_PATIENCE, &reader)) {
-        ucs_log_warn("tcp: this process exits once pid %u has read what was sent to it", reader);
-        await_readers(0, UINT64_MAX, &reader);
-    }
+    for (uint64_t owed, patience = FINISH_PATIENCE;
+         status == EXIT_SUCCESS && (owed = await_readers(0, patience, &one));
+         patience = ucs_max(ucs_gate_patience(one.timeout), FINISH_PATIENCE))
+        ucs_log_warn("tcp: this process exits once its peers, such as pid %u on %s host, have read "
+                     "the last %lu bytes sent to them; they are stopped or make no progress call",
+                     one.to.pid, one.to.host == one.from.host ? "this" : "another", owed);
     ucs_helper_lock();
     is_exit_held = false; /* a later exit handler may close more */
     ucs_helper_unlock();
@@ -186,17 +136,18 @@ void tcp_linger(const tcp_ep_t *ep)
                               .to = ep->peer,
                               .timeout = tcp_timeout(ep->iface) };
     ucs_list_append(&lingerers, &lingerer->link);
-    if (ucs_watch_start(&lingerer->watch, EPOLLIN) != UCS_OK)
-        lingerer_free(lingerer);
-    else if (!is_exit_held)
+    if (!is_exit_held)
         is_exit_held = !on_exit(hold_exit, NULL);
+    if (ucs_watch_start(&lingerer->watch, EPOLLIN) == UCS_OK)
+        ucs_vigil_start(&lingerer->vigil, ep->pid, reader_died);
+    else
+        lingerer_free(lingerer);
 }
 
 /* A peer that does not read delays only the exit, not the caller. */
 void tcp_linger_finish(tcp_iface_t *iface)
 {
-    uint32_t reader;
-    await_readers(iface->base.identity.worker, FINISH_PATIENCE, &reader);
+    await_readers(iface->base.identity.worker, FINISH_PATIENCE, &(lingerer_t){ 0 });
     ucs_helper_lock();
     ucs_list_remove(&iface->enrolled);
     ucs_helper_unlock();

@@ -6,18 +6,11 @@
 
 #include <errno.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 #define EVENTS_MAX 32
 #define HOT_STREAK 8
 #define IDLE_POLLS 4096 /* between two looks at the clock; also cools the hot endpoint */
 #define DOZE_AFTER (100 * UCS_MSEC)
-
-void tcp_ring_bell(tcp_iface_t *iface)
-{
-    if (!atomic_exchange_explicit(&iface->has_news, true, memory_order_relaxed))
-        eventfd_write(iface->bell, 1);
-}
 
 /* Each packet costs its sender more if the socket is in an epoll set, so the hot one leaves it.
  * Not so in a worker that sleeps: one thread may wait on the set while another polls or sends. */
@@ -69,7 +62,7 @@ static void doze_ready(ucs_watch_t *watch, uint32_t events)
 {
     (void)events;
     ucs_watch_stop(watch);
-    tcp_ring_bell(ucs_container_of(watch, tcp_iface_t, doze));
+    ucs_inbox_post(&ucs_container_of(watch, tcp_iface_t, doze)->inbox, NULL);
 }
 
 void tcp_stop_dozing(tcp_iface_t *iface)
@@ -108,17 +101,10 @@ static void take_over(tcp_ep_t *ep)
 
 static tcp_ep_t *next_news(tcp_iface_t *iface)
 {
-    tcp_ep_t *ep = NULL;
     ucs_helper_lock();
-    if (ucs_list_is_empty(&iface->news)) {
-        eventfd_read(iface->bell, &(eventfd_t){ 0 });
-        atomic_store_explicit(&iface->has_news, false, memory_order_relaxed);
-    } else {
-        ep = ucs_list_first(&iface->news, tcp_ep_t, news_link);
-        ucs_list_detach(&ep->news_link);
-    }
+    ucs_list_t *link = ucs_inbox_take(&iface->inbox);
     ucs_helper_unlock();
-    return ep;
+    return link ? ucs_container_of(link, tcp_ep_t, news_link) : NULL;
 }
 
 static UCS_COLD unsigned read_news(tcp_iface_t *iface)
@@ -206,7 +192,7 @@ unsigned tcp_poll(uct_iface_t *base)
     tcp_iface_t *iface = tcp_iface(base);
     unsigned events = 0;
     iface->polls++;
-    if (ucs_unlikely(atomic_load_explicit(&iface->has_news, memory_order_relaxed)))
+    if (ucs_unlikely(ucs_inbox_is_rung(&iface->inbox)))
         events += read_news(iface);
     if (!ucs_list_is_empty(&iface->due))
         events += send_due(iface);

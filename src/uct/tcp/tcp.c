@@ -2,15 +2,21 @@
 #include "uct/tcp/tcp.h"
 
 #include "ucs/system.h"
-#include "ucs/withhold.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 _Static_assert(sizeof(tcp_address_t) <= UCT_ADDRESS_MAX, "the address fits");
 _Static_assert(sizeof(tcp_hello_t) <= UCS_GREETING_MAX, "the hello fits");
+
+/* Machines that start from one snapshot have the same host id and namespace, but not address. */
+static uint32_t name_pids(const tcp_routes_t *own)
+{
+    uint32_t pids = ucs_pid_namespace();
+    for (size_t i = 0; pids && i < sizeof own->routes->ip; i++)
+        pids = pids * 31 + own->routes->ip[i];
+    return pids;
+}
 
 static ucs_status_t tcp_md_open(const ucs_settings_t *settings, uct_md_t **result, const char **why)
 {
@@ -29,7 +35,8 @@ static ucs_status_t tcp_md_open(const ucs_settings_t *settings, uct_md_t **resul
                                 .direct = { 7000, 0.28 },
                                 .max_message = TCP_MESSAGE_MAX,
                                 .fragment = TCP_MESSAGE_MAX },
-                      .own = own };
+                      .own = own,
+                      .pids = name_pids(&own) };
     *result = &md->base;
     return UCS_OK;
 }
@@ -91,9 +98,10 @@ static void close_gates(tcp_iface_t *iface)
 
 static ucs_status_t publish(tcp_iface_t *iface)
 {
-    const tcp_routes_t *own = &ucs_container_of(iface->base.md, tcp_md_t, base)->own;
+    const tcp_routes_t *own = &tcp_md(iface)->own;
     iface->secrets = (tcp_secrets_t){ ucs_random(), ucs_random(), ucs_random() };
-    tcp_address_t address = { iface->secrets, TCP_VERSION, own->count };
+    tcp_address_t address = { iface->secrets, TCP_VERSION, own->count,
+                              .pids = tcp_md(iface)->pids };
     memcpy(address.routes, own->routes, own->count * sizeof(tcp_route_t));
     ucs_status_t status = open_gates(iface, &address);
     if (status != UCS_OK) {
@@ -114,18 +122,6 @@ static ucs_status_t tcp_listen(uct_iface_t *iface)
     return status;
 }
 
-static ucs_status_t open_events(tcp_iface_t *iface)
-{
-    iface->base.event_fd = epoll_create1(EPOLL_CLOEXEC);
-    ucs_withhold_begin();
-    iface->bell = ucs_withhold(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
-    struct epoll_event bell = { .events = EPOLLIN };
-    if (iface->base.event_fd < 0 || iface->bell < 0 ||
-        epoll_ctl(iface->base.event_fd, EPOLL_CTL_ADD, iface->bell, &bell))
-        return ucs_fail_errno("tcp: cannot create an event descriptor");
-    return UCS_OK;
-}
-
 static void tcp_ring(ucs_alarm_t *alarm, uint64_t now)
 {
     tcp_iface_t *iface = ucs_container_of(alarm, tcp_iface_t, alarm);
@@ -139,13 +135,13 @@ static void tcp_iface_close(uct_iface_t *base)
     close_gates(iface);
     ucs_helper_lock();
     tcp_answer_stop(iface);
-    ucs_list_for_each_safe (link, &iface->news)
+    ucs_list_for_each_safe (link, &iface->inbox.news)
         tcp_disconnect(&ucs_container_of(link, tcp_ep_t, news_link)->base);
     ucs_watch_stop(&iface->doze);
     ucs_alarm_close(&iface->alarm);
     ucs_helper_unlock();
     tcp_linger_finish(iface);
-    ucs_socket_close(&iface->bell);
+    ucs_socket_close(&iface->inbox.bell);
     ucs_socket_close(&base->event_fd);
     ucs_pool_close(&iface->buffers);
     ucs_pool_close(&iface->waiters);
@@ -160,16 +156,15 @@ static ucs_status_t tcp_iface_open(const uct_iface_t *base, uct_iface_t **result
     iface->base = *base;
     iface->base.address_length = 0;
     tcp_linger_enrol(iface);
-    ucs_list_t *lists[] = { &iface->due, &iface->news, &iface->connected, &iface->dials,
-                            &iface->guests };
-    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
+    ucs_list_t *lists[] = { &iface->due, &iface->connected, &iface->dials, &iface->guests };
+    for (size_t i = 0; i < ucs_static_array_size(lists); i++)
         ucs_list_init(lists[i]);
     ucs_pool_open(&iface->buffers, TCP_BUFFER, NULL, NULL);
     ucs_pool_open(&iface->waiters, sizeof(tcp_waiter_t), NULL, NULL);
 
-    ucs_status_t status = open_events(iface);
-    if (status == UCS_OK)
-        status = ucs_alarm_open(&iface->alarm, tcp_ring);
+    ucs_status_t status = ucs_inbox_open(&iface->inbox, &iface->base.event_fd)
+                              ? ucs_alarm_open(&iface->alarm, tcp_ring)
+                              : ucs_fail_errno("tcp: cannot create an event descriptor");
     if (status == UCS_OK)
         *result = &iface->base;
     else

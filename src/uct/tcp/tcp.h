@@ -1,6 +1,7 @@
 /* The tcp transport's own objects.
  *
- * The helper thread makes connections (dial.c, answer.c), and watches and ends them (linger.c).
+ * The helper thread makes connections (dial.c, answer.c), watches them (check.c) and ends them
+ * (linger.c).
  * Once an endpoint has its socket, or never will, it is posted as news. From when the worker reads
  * that (poll.c), the worker alone moves its data (send.c, receive.c). */
 #ifndef UCT_TCP_H
@@ -8,17 +9,18 @@
 
 #include "ucs/clock.h"
 #include "ucs/gate.h"
+#include "ucs/inbox.h"
 #include "ucs/log.h"
 #include "ucs/pool.h"
+#include "ucs/vigil.h"
 #include "uct/tcp/wire.h"
-
-#include <stdatomic.h>
 
 #define TCP_BUFFER (3 * TCP_MESSAGE_MAX + 4096)
 
 typedef struct tcp_md {
     uct_md_t base;
     tcp_routes_t own;
+    uint32_t pids; /* as in an address */
 } tcp_md_t;
 
 /* Bytes on their way. An empty one has no `data`: that goes back to the interface's pool. */
@@ -75,15 +77,17 @@ typedef struct tcp_ep {
     ucs_list_t news_link, connected_link;
     struct tcp_dial *dial;
     bool incoming; /* the peer's, and no connect has claimed it: `accepted` is to hear of it */
-    bool suspect;  /* the other host was silent at the last check */
-    bool cut;
+    bool suspect;  /* the other side was silent at the last check */
+    bool cut, has_died;
+    pid_t pid; /* the peer's, if it is of this host and namespace; else 0 */
+    ucs_vigil_t vigil;
 } tcp_ep_t;
 
 struct tcp_iface {
     uct_iface_t base;
-    atomic_bool has_news; /* set by the helper; a hint to take its lock */
-    bool dozing;          /* long idle: the helper watches the epoll set in the worker's place */
-    unsigned watched;     /* endpoints in the epoll set, which is `base.event_fd` */
+    ucs_inbox_t inbox; /* endpoints that have settled */
+    bool dozing;       /* long idle: the helper watches the epoll set in the worker's place */
+    unsigned watched;  /* endpoints in the epoll set, which is `base.event_fd` */
     uint64_t polls;
     ucs_list_t due; /* endpoints with bytes to write, or completions to run, in the next poll */
     tcp_ep_t *hot;  /* read in every poll, without asking epoll */
@@ -94,8 +98,7 @@ struct tcp_iface {
     ucs_pool_t buffers, waiters;
 
     /* Under the helper's lock. */
-    int bell; /* an eventfd in the epoll set, readable while `has_news` */
-    ucs_list_t news, connected, dials, guests;
+    ucs_list_t connected, dials, guests;
     ucs_list_t enrolled; /* among the interfaces of this process */
     ucs_watch_t doze;
     ucs_alarm_t alarm;
@@ -112,6 +115,11 @@ UCS_INLINE tcp_iface_t *tcp_iface(uct_iface_t *iface)
 UCS_INLINE tcp_ep_t *tcp_ep(uct_ep_t *ep)
 {
     return ucs_container_of(ep, tcp_ep_t, base);
+}
+
+UCS_INLINE const tcp_md_t *tcp_md(const tcp_iface_t *iface)
+{
+    return ucs_container_of(iface->base.md, tcp_md_t, base);
 }
 
 UCS_INLINE uint64_t tcp_timeout(const tcp_iface_t *iface)
@@ -158,10 +166,12 @@ void tcp_ep_settle(tcp_ep_t *ep, int fd);
 /* Stops all traffic, and tells the owner. Only from poll. */
 void tcp_ep_end(tcp_ep_t *ep, ucs_status_t why);
 
-/* --- dial.c, answer.c and linger.c: under the helper's lock, but for the last two --- */
+/* --- dial.c, answer.c, check.c and linger.c: under the helper's lock, but for the last two --- */
 
 ucs_status_t tcp_dial_start(tcp_ep_t *ep, const tcp_address_t *address);
 void tcp_dial_stop(tcp_ep_t *ep);
+/* As if every route had refused. */
+void tcp_dial_give_up(tcp_ep_t *ep);
 /* Our endpoint that is still dialling `peer` with `pair`, or NULL. */
 tcp_ep_t *tcp_dial_find(tcp_iface_t *iface, const uct_identity_t *peer, uint64_t pair);
 void tcp_dial_ring(tcp_iface_t *iface, uint64_t now);
@@ -174,6 +184,13 @@ void tcp_answer_stop(tcp_iface_t *iface);
 /* Checks from now on that the other host of each connected endpoint still answers. */
 void tcp_check_start(tcp_iface_t *iface);
 void tcp_check_ring(tcp_iface_t *iface, uint64_t now);
+/* Watches the process of the peer too, if its namespace `pids` is ours. */
+void tcp_check_process(tcp_ep_t *ep, uint64_t pids);
+/* Whether the other host has left what was sent unanswered for `time`. */
+bool tcp_is_unanswered(int fd, uint64_t time);
+/* The bytes in a queue of the socket, such as SIOCINQ. */
+int tcp_queued(int fd, unsigned long queue);
+
 /* Closes a connected socket so that all that was written to it still arrives. */
 void tcp_linger(const tcp_ep_t *ep);
 /* These bracket the life of an interface. */
@@ -184,8 +201,6 @@ void tcp_linger_finish(tcp_iface_t *iface);
 
 unsigned tcp_poll(uct_iface_t *iface);
 ucs_status_t tcp_arm(uct_iface_t *iface);
-/* Asks the worker to look at `news`, and wakes it. Under the helper's lock. */
-void tcp_ring_bell(tcp_iface_t *iface);
 /* Brings the epoll set in line with the endpoint's state. */
 void tcp_watch(tcp_ep_t *ep);
 void tcp_stop_dozing(tcp_iface_t *iface);

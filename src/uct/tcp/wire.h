@@ -12,7 +12,7 @@
 #include "uct/tcp/routes.h"
 #include "uct/uct.h"
 
-#define TCP_VERSION 1
+#define TCP_VERSION 2
 #define TCP_MAGIC (0x0070637474666557ull | (uint64_t)TCP_VERSION << 56) /* "Wefttcp" */
 
 #define TCP_MESSAGE_MAX 65536
@@ -26,12 +26,15 @@ typedef struct tcp_secrets {
 typedef struct tcp_address {
     tcp_secrets_t secrets;
     uint8_t version, count;
+    uint16_t unused;
+    uint32_t pids; /* equal for workers to which a pid means the same; 0 if unknown */
     tcp_route_t routes[TCP_ROUTES];
 } tcp_address_t;
 
 typedef struct tcp_hello {
     uint64_t magic, knock, pair;
     uct_identity_t from;
+    uint64_t pids;
 } tcp_hello_t;
 
 /* `length` bytes follow, padded to a multiple of 8. */

@@ -4,8 +4,11 @@
 
 #include "common/test.h"
 
+#include <fcntl.h>
 #include <map>
+#include <sys/resource.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 namespace test
 {
@@ -35,6 +38,36 @@ pid_t restart_test(const Variables &variables, unsigned seconds = 120);
 void in_own_process(const Variables &variables, const std::function<void()> &body,
                     unsigned seconds = 120);
 
+/* While it lasts, the process can open only `spare` more descriptors. */
+class DescriptorLimit
+{
+public:
+    explicit DescriptorLimit(size_t spare)
+    {
+        getrlimit(RLIMIT_NOFILE, &old_);
+        const rlimit low = { 256, old_.rlim_max };
+        setrlimit(RLIMIT_NOFILE, &low);
+        for (int fd; (fd = open("/dev/null", O_RDONLY | O_CLOEXEC)) >= 0;)
+            taken_.push_back(fd);
+        release(taken_.size() - spare);
+    }
+    DescriptorLimit(const DescriptorLimit &) = delete;
+    ~DescriptorLimit()
+    {
+        release(0);
+        setrlimit(RLIMIT_NOFILE, &old_);
+    }
+
+private:
+    void release(size_t kept)
+    {
+        for (; taken_.size() > kept; taken_.pop_back())
+            close(taken_.back());
+    }
+
+    rlimit old_ = {};
+    std::vector<int> taken_;
+};
 } // namespace test
 
 #endif

@@ -26,15 +26,15 @@ constexpr size_t kOvershoot = 256 << 10; /* of the budget, for each sender */
 
 /* A process that has memory mapped, and receives whatever is sent to it. */
 struct Target : Child {
-    explicit Target(const char *transports)
-        : Child([=](Child &parent) { serve(parent, transports); })
+    explicit Target(const char *transports, pid_t (*forks)() = fork)
+        : Child([=](Child &parent) { serve(parent, transports, forks); })
     {
         address = receive();
         key = receive();
         memcpy(&pid, receive().data(), sizeof pid);
     }
 
-    static void serve(Child &parent, const char *transports)
+    static void serve(Child &parent, const char *transports, pid_t (*forks)())
     {
         Node node(Settings{ { "TLS", transports } });
         Mapped region(node, kLong, memory);
@@ -45,7 +45,7 @@ struct Target : Child {
         parent.send({ reinterpret_cast<uint8_t *>(&pid), reinterpret_cast<uint8_t *>(&pid + 1) });
         for (bool has_forked = false;; has_forked = true) {
             wait(ucp_tag_recv_nbx(node.worker, bytes.data(), kLong, 1, kExact, &kNoParams));
-            if (!has_forked && !fork()) /* it outlives this process, until the test hangs up */
+            if (!has_forked && !forks()) /* it outlives this process, until the test hangs up */
                 _exit(!parent.receive().empty());
         }
     }
@@ -109,6 +109,28 @@ TEST_P(Peers, OneKilledAtAnyMomentEndsEachRequestOnceAndIsNamed)
         else
             EXPECT_CONTAINS(log, "lost the peer (" + target.name());
     }
+}
+
+TEST_P(Peers, AChildThatRanNoForkHandlersHidesNoDeath)
+{
+    if (!is_network())
+        GTEST_SKIP() << "shm does not watch its peers' processes";
+    Target target(GetParam(), _Fork);
+    ucs_status_t failure = UCS_OK, later_failure = UCS_OK;
+    ucp_ep_h ep = a->connect(target.address, &failure);
+    auto send = [](ucp_ep_h to) {
+        return wait(ucp_tag_send_sync_nbx(to, nullptr, 0, 1, &kNoParams));
+    };
+
+    for (int i = 0; i < 2; i++) /* it forks in between */
+        EXPECT_OK(send(ep));
+    target.kill();
+    uint64_t killed = ucs_now();
+    log_of([&] {
+        EXPECT_EQ(UCS_ERR_CONNECTION_RESET, send(ep));
+        EXPECT_LT(send(a->connect(target.address, &later_failure)), UCS_OK);
+    });
+    EXPECT_LT(ucs_now() - killed, 2 * UCS_SEC);
 }
 
 TEST_P(Peers, OneThatDiedBeforeAnyContactIsNamedToo)

@@ -15,6 +15,7 @@ extern "C" {
 #include <filesystem>
 #include <random>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 using namespace test;
 
@@ -160,6 +161,14 @@ TEST(Inspection, ShowsWhatALiveProcessWaitsFor)
         EXPECT_LACKS(inspect(getpid()), "0x51");
         EXPECT_CONTAINS(inspect(getpid()), "worker '");
     });
+    pid_t stopped = start_child([] {
+        Node own(Settings{});
+        raise(SIGSTOP);
+    });
+    waitpid(stopped, nullptr, WUNTRACED);
+    EXPECT_CONTAINS(inspect(stopped), "is stopped");
+    kill(stopped, SIGCONT);
+    EXPECT_EQ(0, wait_child(stopped));
     job.finish({ first, job.post(1, kBarrier) });
     ucp_request_cancel(a.worker, receive.request);
     ucp_request_cancel(a.worker, send);

@@ -7,10 +7,11 @@ extern "C" {
 #include "ucs/unix.h"
 }
 
+#include <algorithm>
 #include <csignal>
-
 #include <netinet/in.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <thread>
 
@@ -212,6 +213,60 @@ TEST_F(Strangers, AStoppedPeerIsNotTakenForOne)
     });
 }
 
+/* A worker's ports, its listener and its memory. All are tried at once, since each takes a second.
+ */
+TEST_F(Strangers, PeersOfAProcessWithoutDescriptorsGetAnErrorAndMayComeAgain)
+{
+    alone([] {
+        Child poor([](Child &parent) {
+            Node node({});
+            Mapped memory(node, 4096);
+            std::vector<ucp_ep_h> accepted;
+            auto await = [&] {
+                wait(ucp_tag_recv_nbx(node.worker, nullptr, 0, 1, kExact, &kNoParams));
+            };
+            listen_on(node, accepted);
+            parent.send(node.address());
+            parent.send(memory.key());
+            await();
+            std::string log = log_of([&] {
+                DescriptorLimit limit(0);
+                parent.send({ 1 });
+                await();
+            });
+            EXPECT_CONTAINS(log, "turning peers away");
+            EXPECT_EQ(2, std::count(log.begin(), log.end(), '\n')) << log;
+            parent.send({ 1 });
+            for (int i = 0; i < 3; i++)
+                await();
+        });
+        Node near({}), far(Settings{ { "TLS", "tcp" } });
+        const Bytes address = poor.receive(), key = poor.receive();
+        auto meet = [](ucp_ep_h ep) {
+            return ucp_tag_send_sync_nbx(ep, nullptr, 0, 1, &kNoParams);
+        };
+        auto call = [&] {
+            return std::vector{ meet(near.connect(address)), meet(far.connect(address)),
+                                meet(call_listener(far)) };
+        };
+        ucp_ep_h early = near.connect(address);
+        EXPECT_OK(wait(meet(early)));
+        poor.receive();
+        EXPECT_CONTAINS(log_of([&] {
+                            const std::vector<void *> requests = call();
+                            unpack(early, key);
+                            for (void *request : requests)
+                                EXPECT_LT(wait(request), UCS_OK);
+                        }),
+                        "raise its `ulimit -n`");
+        EXPECT_OK(wait(meet(early)));
+        poor.receive();
+        for (void *request : call())
+            EXPECT_OK(wait(request));
+        EXPECT_TRUE(poor.succeeded());
+    });
+}
+
 /* The origin's own checks are out of the way, as they would be for a peer that means harm. */
 TEST(ForgedKeys, OpenNothingOverTcp)
 {
@@ -310,9 +365,12 @@ TEST_P(Leaver, ItsStreamCanBeReadThroughAnEndpointMadeLater)
 }
 
 /* A write to a socket whose process has gone would make its kernel discard the rest. */
-TEST(Exit, WaitsUntilAPeerHasWhatWasReportedSent)
+TEST(Exit, WaitsUntilAPeerHasWhatWasReportedSentAndKeepsSayingSo)
 {
-    const Settings settings = { { "TLS", "tcp" }, { "RNDV_THRESH", "inf" } };
+    const Settings settings = { { "TLS", "tcp" },
+                                { "RNDV_THRESH", "inf" },
+                                { "TCP_TIMEOUT", "500ms" } };
+    const int log = memfd_create("log", MFD_CLOEXEC);
     Bytes bytes(60000);
     Node node(settings);
     const Bytes own = node.address();
@@ -333,6 +391,7 @@ TEST(Exit, WaitsUntilAPeerHasWhatWasReportedSent)
             }
         }
         parent.send(Bytes(sent, 1));
+        dup2(log, STDERR_FILENO);
         exit(0);
     });
     ucp_ep_h ep = node.connect(peer.receive());
@@ -340,7 +399,11 @@ TEST(Exit, WaitsUntilAPeerHasWhatWasReportedSent)
     peer.send({ 1 });
     size_t sent = peer.receive().size();
     ASSERT_GT(sent, 0u);
-    std::this_thread::sleep_for(1s);
+    const std::string warning = "exits once its peers, such as pid " + std::to_string(getpid());
+    EXPECT_TRUE(eventually([&] {
+        return usleep(10000), count_lines("/proc/self/fd/" + std::to_string(log), warning) >= 2;
+    }));
+    close(log);
     ucp_request_free(greet(ep));
     for (size_t i = 0; i < sent; i++)
         ASSERT_OK(

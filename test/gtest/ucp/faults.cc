@@ -1,9 +1,8 @@
 /* Operations that cannot go on: full transports, lost errors, forks, and descriptors running out.
  */
+#include "common/process.h"
 #include "ucp/job.h"
 
-#include <fcntl.h>
-#include <sys/resource.h>
 #include <utility>
 
 using namespace test;
@@ -13,37 +12,6 @@ OVER_TRANSPORT_LISTS(Apart, "shm", "posix", "tcp");
 OVER_TRANSPORT_LISTS(InMessages, "posix", "tcp");
 
 constexpr size_t kLong = 3000000;
-
-/* While it lasts, the process can open only `spare` more descriptors. */
-class DescriptorLimit
-{
-public:
-    explicit DescriptorLimit(size_t spare)
-    {
-        getrlimit(RLIMIT_NOFILE, &old_);
-        const rlimit low = { 256, old_.rlim_max };
-        setrlimit(RLIMIT_NOFILE, &low);
-        for (int fd; (fd = open("/dev/null", O_RDONLY | O_CLOEXEC)) >= 0;)
-            taken_.push_back(fd);
-        release(taken_.size() - spare);
-    }
-    DescriptorLimit(const DescriptorLimit &) = delete;
-    ~DescriptorLimit()
-    {
-        release(0);
-        setrlimit(RLIMIT_NOFILE, &old_);
-    }
-
-private:
-    void release(size_t kept)
-    {
-        for (; taken_.size() > kept; taken_.pop_back())
-            close(taken_.back());
-    }
-
-    rlimit old_ = {};
-    std::vector<int> taken_;
-};
 
 /* Whichever request ends first closes both endpoints by force, from its callback. */
 TEST_P(Reentry, ACallbackMayCloseAtAnyStageAndEachRequestEndsOnce)

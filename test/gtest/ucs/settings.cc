@@ -3,6 +3,7 @@
 
 extern "C" {
 #include "ucs/log.h"
+#include "ucs/machine.h"
 #include "ucs/settings_table.h"
 #include "ucs/system.h"
 }
@@ -272,6 +273,34 @@ TEST_F(Settings, FilesAsPeopleSaveThem)
     }
 }
 
+TEST_F(Settings, ASectionHoldsOnTheMachinesThatItNames)
+{
+    const ucs_machine_t own = ucs_machine();
+    const string vendor = own.cpu_vendor, model = own.cpu_model, product = own.product.text;
+    const std::pair<string, bool> cases[] = {
+        { "CPU vendor=" + vendor, true },
+        { "cpu VENDOR = \"" + string(1, char(tolower(vendor[0]))) + "*\" # ours", true },
+        { "CPU vendor=" + vendor + "\r\nCPU model=" + model + "\r\nProduct name=" + product, true },
+        { "CPU vendor=" + vendor.substr(1), false },
+        { "CPU vendor=" + vendor + "\nCPU model=Abacus", false },
+        { "Product name=Abacus\nCPU vendor=" + vendor, false },
+    };
+    for (const auto &[tests, holds] : cases) {
+        SCOPED_TRACE(tests);
+        write("ucx.conf", "[Some]\n" + tests +
+                              "\nUCX_MAX_RMA_RAILS=4\nUCX_BCOPY_BW=1GBs\n[All]\nUCX_TLS=shm\n");
+        ASSERT_OK(read()) << log;
+        EXPECT_EQ(holds ? "4" : "2", value_of("MAX_RMA_RAILS"));
+        EXPECT_EQ("shm", value_of("TLS"));
+        EXPECT_EQ("", log);
+    }
+#ifdef __x86_64__
+    const string cpus = text_of("/proc/cpuinfo");
+    EXPECT_EQ(cpus.find("AuthenticAMD") != cpus.npos, vendor == "AMD");
+    EXPECT_EQ(cpus.find("GenuineIntel") != cpus.npos, vendor == "Intel");
+#endif
+}
+
 TEST_F(Settings, ABadFileIsRefusedByLine)
 {
     const std::pair<string, const char *> cases[] = {
@@ -281,7 +310,7 @@ TEST_F(Settings, ABadFileIsRefusedByLine)
         { "[open\n", "ucx.conf:1: expected" },
         { string(300, 'x') + "=1\n", "ucx.conf:1: expected" },
         { "UCX_LOG_FILE=\"my log\n", "ucx.conf:1: the value of UCX_LOG_FILE has no closing quote" },
-        { "[Big]\nCPU model=Milan\nUCX_TLS=shm\n", "ucx.conf:3: UCX_TLS is in the section [Big]" },
+        { "[Any]\nCPU model=*\nUCX_STATS=maybe\n", "ucx.conf:3: UCX_STATS cannot be" },
         { string("\xff\xfeU\0C\0X\0", 8), "save it as UTF-8" },
         { string(2 << 20, '#'), "at most 1 MiB" },
     };

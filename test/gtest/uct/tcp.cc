@@ -289,6 +289,34 @@ TEST_F(Tcp, AForkedChildNeitherHidesADeathNorHarmsItsParent)
     peer.put(true);
 }
 
+/* The child keeps the socket open, and the kernel has more for this side than that has room for. */
+TEST_F(Tcp, ADeathThatAChildHidesIsToldOnlyAfterTheLastMessage)
+{
+    Child peer([](Channel &parent) {
+        Node node(UCT_TCP);
+        Link &link = node.connect(parent.get<Address>());
+        expect_messages(link, { ping });
+        parent.put(true);
+        parent.get<bool>();
+        fill(node, link);
+        if (!_Fork())
+            _exit(parent.get<bool>());
+        parent.put(link.handed_over);
+        pause();
+    });
+    peer.put(a.address());
+    Link &link = a.accept();
+    send(link, ping);
+    peer.get<bool>();
+    peer.put(true);
+    const auto sent = peer.get<size_t>();
+    peer.kill();
+    usleep(600000);
+    expect_end(link);
+    EXPECT_GE(link.received.size(), sent);
+    peer.put(false);
+}
+
 TEST_F(Tcp, AConnectionWaitsWhileDescriptorsAreShort)
 {
     Child child([](Channel &parent) {
