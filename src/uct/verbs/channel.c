@@ -153,8 +153,7 @@ enum ibv_wc_status verbs_channel_poll(const verbs_channel_t *channel, uint64_t *
     return count < 0 ? IBV_WC_FATAL_ERR : IBV_WC_SUCCESS;
 }
 
-/* Only the first failure is news: it flushes all later work, and a peer that has gone causes many.
- */
+/* Only the first failure is news: it flushes all later work, and a dead peer causes many. */
 UCS_COLD void verbs_complain_of_work(verbs_ep_t *ep, unsigned index, enum ibv_wc_status status)
 {
     ucs_status_t why = UCS_ERR_IO_ERROR;
@@ -178,11 +177,6 @@ UCS_COLD void verbs_complain_of_work(verbs_ep_t *ep, unsigned index, enum ibv_wc
 
 static ucs_status_t open_loop(verbs_md_t *md)
 {
-    if (!md->loop_mr)
-        md->loop_mr = verbs->reg_mr(md->rails->pd, &md->loop_word, sizeof md->loop_word,
-                                    IBV_ACCESS_LOCAL_WRITE);
-    if (!md->loop_mr)
-        return refused(md->rails, "register a word for atomics", errno);
     ucs_status_t status = verbs_channel_open(&md->loop, 1, md, NULL, NULL);
     if (status != UCS_OK)
         return status;
@@ -193,7 +187,8 @@ static ucs_status_t open_loop(verbs_md_t *md)
 /* It waits for this host's device alone. */
 static ucs_status_t swap_on_loop(verbs_md_t *md, struct ibv_send_wr *request)
 {
-    struct ibv_sge result = { (uintptr_t)&md->loop_word, sizeof md->loop_word, md->loop_mr->lkey };
+    struct ibv_sge result = { (uintptr_t)&md->rails->words.old, sizeof(uint64_t),
+                              md->rails->words_mr->lkey };
     struct ibv_send_wr *bad;
 
     request->sg_list = &result;
@@ -201,7 +196,8 @@ static ucs_status_t swap_on_loop(verbs_md_t *md, struct ibv_send_wr *request)
     enum ibv_wc_status status =
         ibv_post_send(md->loop.qp, request, &bad) ? IBV_WC_GENERAL_ERR : IBV_WC_SUCCESS;
     while (status == IBV_WC_SUCCESS && md->loop.acked != md->loop.posted)
-        status = verbs_channel_poll(&md->loop, &md->loop.acked);
+        status =
+            verbs_is_broken(md) ? IBV_WC_FATAL_ERR : verbs_channel_poll(&md->loop, &md->loop.acked);
     if (status == IBV_WC_SUCCESS)
         return UCS_OK;
     return ucs_fail(UCS_ERR_IO_ERROR, "verbs: an atomic through %s failed: %s",
@@ -225,7 +221,7 @@ ucs_status_t verbs_swap_own(uct_md_t *base, void *registration, uint64_t *word, 
         status = swap_on_loop(md, &request);
     if (status != UCS_OK)
         verbs_channel_close(&md->loop);
-    *word_was = md->loop_word;
+    *word_was = md->rails->words.old;
     pthread_mutex_unlock(&md->loop_lock);
     return status;
 }

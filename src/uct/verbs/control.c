@@ -3,16 +3,6 @@
 #include "uct/verbs/verbs.h"
 
 #include <stdlib.h>
-#include <sys/eventfd.h>
-
-void verbs_tell(verbs_ep_t *ep)
-{
-    verbs_iface_t *iface = ep->iface;
-
-    ucs_list_move(&iface->news, &ep->news_link);
-    if (!__atomic_exchange_n(&iface->has_news, true, __ATOMIC_RELAXED))
-        eventfd_write(iface->bell, 1);
-}
 
 void verbs_fail(verbs_ep_t *ep, ucs_status_t why)
 {
@@ -99,7 +89,7 @@ static void greet(verbs_ep_t *ep, uct_ep_t *control)
 /* The peer's connection with this pair, if the worker has not heard of it yet. */
 static verbs_ep_t *claim(verbs_iface_t *iface, const uct_identity_t *peer, uint64_t pair)
 {
-    ucs_list_for_each (link, &iface->news) {
+    ucs_list_for_each (link, &iface->inbox.news) {
         verbs_ep_t *ep = ucs_container_of(link, verbs_ep_t, news_link);
         if (ep->is_incoming && ep->peer.worker == peer->worker && ep->pair == pair &&
             peer->worker != iface->base.identity.worker) {

@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 static void verbs_iface_close(uct_iface_t *base)
 {
@@ -25,7 +24,7 @@ static void verbs_iface_close(uct_iface_t *base)
     for (unsigned i = 0; i < VERBS_RAILS; i++)
         if (iface->wakers[i])
             verbs->destroy_comp_channel(iface->wakers[i]);
-    ucs_socket_close(&iface->bell);
+    ucs_socket_close(&iface->inbox.bell);
     ucs_socket_close(&base->event_fd);
     ucs_hash_close(&iface->eps);
     ucs_pool_close(&iface->ops);
@@ -33,26 +32,22 @@ static void verbs_iface_close(uct_iface_t *base)
     free(iface);
 }
 
-static bool add_to_set(const verbs_iface_t *iface, int fd, void *waker)
+static bool open_waker(verbs_iface_t *iface, unsigned rail)
 {
-    struct epoll_event event = { EPOLLIN, { .ptr = waker } };
+    struct ibv_comp_channel *waker = iface->wakers[rail] =
+        verbs->create_comp_channel(verbs_md_of(iface->base.md)->rails[rail].port.context);
 
-    return !fcntl(fd, F_SETFL, O_NONBLOCK) &&
-           !epoll_ctl(iface->base.event_fd, EPOLL_CTL_ADD, fd, &event);
+    return waker && !fcntl(waker->fd, F_SETFL, O_NONBLOCK) &&
+           !epoll_ctl(iface->base.event_fd, EPOLL_CTL_ADD, waker->fd,
+                      &(struct epoll_event){ EPOLLIN, { .ptr = waker } });
 }
 
 static ucs_status_t open_events(verbs_iface_t *iface)
 {
-    const verbs_md_t *md = verbs_md_of(iface->base.md);
+    bool is_open = ucs_inbox_open(&iface->inbox, &iface->base.event_fd);
 
-    iface->base.event_fd = epoll_create1(EPOLL_CLOEXEC);
-    iface->bell = eventfd(0, EFD_CLOEXEC);
-    bool is_open =
-        iface->base.event_fd >= 0 && iface->bell >= 0 && add_to_set(iface, iface->bell, NULL);
-    for (unsigned i = 0; is_open && i < md->rail_count; i++) {
-        iface->wakers[i] = verbs->create_comp_channel(md->rails[i].port.context);
-        is_open = iface->wakers[i] && add_to_set(iface, iface->wakers[i]->fd, iface->wakers[i]);
-    }
+    for (unsigned i = 0; is_open && i < verbs_md_of(iface->base.md)->rail_count; i++)
+        is_open = open_waker(iface, i);
     return is_open ? UCS_OK : ucs_fail_errno("verbs: cannot create an event descriptor");
 }
 
@@ -99,8 +94,8 @@ static ucs_status_t verbs_iface_open(const uct_iface_t *base, uct_iface_t **resu
                                         .num_sge = 1,
                                         .opcode = IBV_WR_SEND_WITH_IMM,
                                         .send_flags = IBV_SEND_INLINE };
-    ucs_list_t *const lists[] = { &iface->busy, &iface->ending,    &iface->free_buffers,
-                                  &iface->news, &iface->connected, &iface->lingerers };
+    ucs_list_t *const lists[] = { &iface->busy, &iface->ending, &iface->free_buffers,
+                                  &iface->connected, &iface->lingerers };
     for (size_t i = 0; i < ucs_static_array_size(lists); i++)
         ucs_list_init(lists[i]);
     ucs_pool_open(&iface->ops, sizeof(verbs_op_t), NULL, NULL);

@@ -39,23 +39,41 @@ void verbs_stop(verbs_ep_t *ep)
 }
 
 /* Destroying the queue pair may drop its completions, and their receive buffers with them. So it is
- * only halted here, and the worker frees it once it has read those. */
-static void retire(verbs_ep_t *ep)
+ * only halted here. The worker frees it once the device has given those, and it has read them. Not
+ * every device says when it has. */
+static void halt(verbs_ep_t *ep, uint64_t now)
 {
     verbs->modify_qp(ep->channels->qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
                      IBV_QP_STATE);
     uct_tcp.disconnect(ep->control);
     ep->control = NULL;
-    ucs_list_detach(&ep->watch_link);
-    verbs_tell(ep);
+    if (!ep->flushed_by)
+        ep->flushed_by = now + LONGEST_PAUSE;
+}
+
+void verbs_flushed(verbs_ep_t *ep)
+{
+    ep->flushed_by = ucs_now();
 }
 
 static bool is_through(verbs_ep_t *ep)
 {
     verbs_channel_t *channel = ep->channels;
 
-    return ep->failure != UCS_OK || verbs_channel_poll(channel, &ep->acked) != IBV_WC_SUCCESS ||
+    return ep->failure != UCS_OK || verbs_is_broken(verbs_md_of(ep->iface->base.md)) ||
+           verbs_channel_poll(channel, &ep->acked) != IBV_WC_SUCCESS ||
            ucs_max(channel->acked, ep->acked) == channel->posted;
+}
+
+/* Takes a closed endpoint as far as it can go now. */
+static void linger(verbs_ep_t *ep, uint64_t now)
+{
+    if (ep->control && is_through(ep))
+        halt(ep, now);
+    if (!ep->control && (now >= ep->flushed_by || ep->iface->is_closing)) {
+        ucs_list_detach(&ep->watch_link);
+        verbs_tell(ep);
+    }
 }
 
 void verbs_watch(verbs_ep_t *ep)
@@ -69,7 +87,9 @@ void verbs_check(verbs_ep_t *ep)
 {
     ucs_helper_lock();
     uint64_t before = ep->acked;
-    enum ibv_wc_status status = verbs_channel_poll(ep->channels, &ep->acked);
+    enum ibv_wc_status status = verbs_is_broken(verbs_md_of(ep->iface->base.md))
+                                    ? IBV_WC_FATAL_ERR
+                                    : verbs_channel_poll(ep->channels, &ep->acked);
 
     if (status != IBV_WC_SUCCESS)
         verbs_complain_of_work(ep, 0, status);
@@ -89,11 +109,8 @@ void verbs_ring(ucs_alarm_t *alarm, uint64_t now)
     }
     if (!ucs_list_is_empty(&iface->connected))
         ucs_alarm_set(alarm, iface->next_check);
-    ucs_list_for_each_safe (link, &iface->lingerers) {
-        verbs_ep_t *ep = ucs_container_of(link, verbs_ep_t, watch_link);
-        if (is_through(ep))
-            retire(ep);
-    }
+    ucs_list_for_each_safe (link, &iface->lingerers)
+        linger(ucs_container_of(link, verbs_ep_t, watch_link), now);
     iface->linger_pause = ucs_min(2 * iface->linger_pause, LONGEST_PAUSE);
     if (!ucs_list_is_empty(&iface->lingerers))
         ucs_alarm_set(alarm, now + iface->linger_pause);
@@ -114,13 +131,10 @@ void verbs_disconnect(uct_ep_t *base)
         verbs_send_last(ep);
     verbs_stop(ep);
     ucs_list_detach(&ep->ending_link);
-    if (is_through(ep)) {
-        retire(ep);
-    } else {
-        ucs_list_move(&iface->lingerers, &ep->watch_link);
-        iface->linger_pause = FIRST_PAUSE;
-        ucs_alarm_set(&iface->alarm, ucs_now() + FIRST_PAUSE);
-    }
+    ucs_list_move(&iface->lingerers, &ep->watch_link);
+    linger(ep, ucs_now());
+    iface->linger_pause = FIRST_PAUSE;
+    ucs_alarm_set(&iface->alarm, ucs_now() + FIRST_PAUSE);
     ucs_helper_unlock();
 }
 
@@ -144,23 +158,26 @@ void verbs_linger_finish(verbs_iface_t *iface)
 
     ucs_helper_lock();
     iface->is_closing = true;
-    ucs_list_for_each_safe (link, &iface->news) {
+    ucs_list_for_each_safe (link, &iface->inbox.news) {
         verbs_ep_t *ep = ucs_container_of(link, verbs_ep_t, news_link);
         if (!ep->is_closed)
             verbs_disconnect(&ep->base);
     }
-    while (!ucs_list_is_empty(&iface->lingerers) && ucs_now() - start < patience) {
-        ucs_helper_unlock();
-        usleep(FIRST_PAUSE / UCS_USEC);
-        ucs_helper_lock();
+    for (uint64_t now = start; !ucs_list_is_empty(&iface->lingerers); now = ucs_now()) {
+        verbs_ep_t *ep = ucs_list_first(&iface->lingerers, verbs_ep_t, watch_link);
+        if (now - start >= patience && ep->control && !is_through(ep)) {
+            ucs_log_warn("verbs: pid %u has not taken the last messages for it; giving up",
+                         ep->peer.pid);
+            halt(ep, now);
+        }
+        linger(ep, now);
+        if (ep->control) {
+            ucs_helper_unlock();
+            usleep(FIRST_PAUSE / UCS_USEC);
+            ucs_helper_lock();
+        }
     }
-    ucs_list_for_each_safe (link, &iface->lingerers) {
-        verbs_ep_t *ep = ucs_container_of(link, verbs_ep_t, watch_link);
-        ucs_log_warn("verbs: pid %u has not taken the last messages for it; giving up",
-                     ep->peer.pid);
-        retire(ep);
-    }
-    ucs_list_for_each_safe (link, &iface->news)
+    ucs_list_for_each_safe (link, &iface->inbox.news)
         verbs_ep_free(ucs_container_of(link, verbs_ep_t, news_link));
     ucs_list_for_each_safe (link, &iface->ending)
         verbs_ep_free(ucs_container_of(link, verbs_ep_t, ending_link));

@@ -112,7 +112,7 @@ ucs_status_t verbs_reg(uct_md_t *base, const uct_region_t *region, void **result
     verbs_md_t *md = verbs_md_of(base);
     bool is_host = region->memory.type == UCS_MEMORY_TYPE_HOST;
     unsigned rails = region->length < VERBS_STRIPE_MIN ? 1 : md->rail_count;
-    verbs_key_t packed = { md->domain, .access = access_of(md, region) };
+    verbs_key_t packed = { md->domain, .access = access_of(md, region), .is_gpu = !is_host };
     verbs_registration_t *registration = malloc(sizeof *registration);
 
     if (!registration)
@@ -154,42 +154,50 @@ void verbs_dereg(uct_md_t *md, void *opaque)
 
 /* --- Opening --- */
 
-/* A queue pair that only receives has no other way to tell that it failed. */
 static void take_event(const verbs_rail_t *rail, const struct ibv_async_event *event)
 {
+    const struct ibv_qp *qp = event->element.qp;
+
     switch (event->event_type) {
     case IBV_EVENT_SRQ_LIMIT_REACHED:
         verbs_receives_grow(event->element.srq->srq_context);
         return;
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+        if (qp->srq)
+            verbs_flushed(qp->qp_context);
+        return;
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-        if (event->element.qp->qp_context)
-            verbs_fail(event->element.qp->qp_context, UCS_ERR_IO_ERROR);
-        /* fall through */
+    case IBV_EVENT_QP_ACCESS_ERR: /* one that only receives has no other way to tell */
+        if (qp->qp_context)
+            verbs_fail(qp->qp_context, UCS_ERR_IO_ERROR);
+        break;
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_DEVICE_FATAL: /* work may now never complete, not even with an error */
+        __atomic_store_n(&rail->md->is_broken, true, __ATOMIC_RELAXED);
+        break;
     case IBV_EVENT_PORT_ERR:
-    case IBV_EVENT_DEVICE_FATAL:
-        ucs_log_warn("verbs: %s reports: %s", rail->port.name,
-                     verbs->event_type_str(event->event_type));
-        return;
+        break;
     default:
         return;
     }
+    ucs_log_warn("verbs: %s reports: %s", rail->port.name,
+                 verbs->event_type_str(event->event_type));
 }
 
 /* A device that was removed leaves the descriptor readable for good. */
 static void events_ready(ucs_watch_t *watch, uint32_t events)
 {
     const verbs_rail_t *rail = ucs_container_of(watch, verbs_rail_t, events);
-    struct ibv_async_event event;
+    struct ibv_async_event event = { .event_type = IBV_EVENT_DEVICE_FATAL };
 
     (void)events;
     if (!verbs->get_async_event(rail->port.context, &event)) {
         take_event(rail, &event);
         verbs->ack_async_event(&event);
-    } else if (errno != EAGAIN) {
+    } else if (errno != EAGAIN && errno != EINTR) {
+        take_event(rail, &event);
         ucs_watch_stop(watch);
     }
 }
@@ -267,6 +275,7 @@ ucs_status_t verbs_md_open(const ucs_settings_t *settings, uct_md_t **result, co
     for (md->rail_count = 0; status != UCS_ERR_NO_DEVICE && md->rail_count < count;
          md->rail_count++) {
         verbs_rail_t *rail = &md->rails[md->rail_count];
+        rail->md = md;
         rail->port = ports[md->rail_count];
         ucs_strbuf_add(&md->names, "%s%s", md->rail_count ? "," : "", rail->port.name);
     }
@@ -275,6 +284,12 @@ ucs_status_t verbs_md_open(const ucs_settings_t *settings, uct_md_t **result, co
     if (status == UCS_OK && !can_pin_enough(md->rails)) {
         *why = "the memlock limit is too low (see `ulimit -l`)";
         status = UCS_ERR_NO_DEVICE;
+    }
+    for (verbs_rail_t *rail = md->rails; status == UCS_OK && rail < md->rails + count; rail++) {
+        rail->words_mr =
+            verbs->reg_mr(rail->pd, &rail->words, sizeof rail->words, IBV_ACCESS_LOCAL_WRITE);
+        if (!rail->words_mr)
+            status = ucs_fail_errno("verbs: cannot register memory on %s", rail->port.name);
     }
     if (status == UCS_OK)
         status = open_tcp(md, why);
@@ -299,10 +314,10 @@ void verbs_md_close(uct_md_t *base)
     if (verbs_is_inherited(base))
         return;
     verbs_channel_close(&md->loop);
-    if (md->loop_mr)
-        verbs->dereg_mr(md->loop_mr);
     for (verbs_rail_t *rail = md->rails; rail < md->rails + md->rail_count; rail++) {
         ucs_watch_stop(&rail->events);
+        if (rail->words_mr)
+            verbs->dereg_mr(rail->words_mr);
         if (rail->anywhere)
             verbs->dereg_mr(rail->anywhere);
         if (rail->pd)

@@ -2,7 +2,6 @@
 #include "uct/verbs/verbs.h"
 
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 /* --- News --- */
 
@@ -17,16 +16,11 @@ void verbs_enrol(verbs_ep_t *ep)
 
 static verbs_ep_t *next_news(verbs_iface_t *iface, bool *is_incoming)
 {
-    verbs_ep_t *ep = NULL;
-
     ucs_helper_lock();
-    if (ucs_list_is_empty(&iface->news)) {
-        eventfd_read(iface->bell, &(eventfd_t){ 0 });
-        __atomic_store_n(&iface->has_news, false, __ATOMIC_RELAXED);
-    } else {
-        ep = ucs_list_first(&iface->news, verbs_ep_t, news_link);
+    ucs_list_t *link = ucs_inbox_take(&iface->inbox);
+    verbs_ep_t *ep = link ? ucs_container_of(link, verbs_ep_t, news_link) : NULL;
+    if (ep) {
         verbs_enrol(ep);
-        ucs_list_detach(&ep->news_link);
         *is_incoming = ep->is_incoming;
         ep->is_incoming = false;
         if (!ep->has_ended)
@@ -244,7 +238,7 @@ unsigned verbs_poll(uct_iface_t *base)
 {
     verbs_iface_t *iface = verbs_iface_of(base);
 
-    if (ucs_unlikely(__atomic_load_n(&iface->has_news, __ATOMIC_RELAXED)))
+    if (ucs_unlikely(ucs_inbox_is_rung(&iface->inbox)))
         return poll_queues(iface, read_news(iface));
     return iface->eps.count || !ucs_list_is_empty(&iface->ending) ? poll_queues(iface, 0) : 0;
 }
@@ -268,7 +262,7 @@ ucs_status_t verbs_arm(uct_iface_t *base)
     verbs_iface_t *iface = verbs_iface_of(base);
 
     forget_wakeups(iface);
-    if (__atomic_load_n(&iface->has_news, __ATOMIC_RELAXED) || !ucs_list_is_empty(&iface->ending))
+    if (ucs_inbox_is_rung(&iface->inbox) || !ucs_list_is_empty(&iface->ending))
         return UCS_ERR_BUSY;
     if (iface->eps.count && (ibv_req_notify_cq(iface->cq, 0) || has_arrivals(iface)))
         return UCS_ERR_BUSY;

@@ -2,6 +2,7 @@
 
 #include "ucs/gpu/gpu.h"
 #include "ucs/log.h"
+#include "ucs/system.h"
 
 #include <arpa/inet.h>
 #include <dlfcn.h>
@@ -41,14 +42,8 @@ static void load(void)
 
 static int node_of(const char *device)
 {
-    char path[PATH_MAX], text[16] = "-1";
-    snprintf(path, sizeof path, "%s/numa_node", device);
-    FILE *file = fopen(path, "re");
-    if (file) {
-        fread(text, 1, sizeof text - 1, file);
-        fclose(file);
-    }
-    return (int)strtol(text, NULL, 10);
+    const ucs_line_t line = ucs_read_line("%s/numa_node", device);
+    return *line.text ? (int)strtol(line.text, NULL, 10) : -1;
 }
 
 unsigned verbs_distance(const char *device, const char *gpu, int node)

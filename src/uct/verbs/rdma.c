@@ -45,12 +45,38 @@ static verbs_piece_t *bare_piece(verbs_ep_t *ep)
     return piece;
 }
 
+static void post(verbs_ep_t *ep, verbs_channel_t *channel, struct ibv_send_wr *request)
+{
+    struct ibv_send_wr *bad;
+
+    request->wr_id = ++channel->posted;
+    int error = ibv_post_send(channel->qp, request, &bad);
+    if (ucs_unlikely(error))
+        verbs_post_failed(ep, error);
+}
+
+/* A write is acknowledged before its data has to be in memory. The peer's next message cannot
+ * overtake that on the way from one device to the host's memory, but can on any other. A read on
+ * the same queue pair waits for it, and needs no right to read if it is of no bytes. */
+static void await_placement(verbs_ep_t *ep, const verbs_op_t *op, unsigned rail)
+{
+    const verbs_rail_t *own = &verbs_md_of(ep->iface->base.md)->rails[rail];
+    struct ibv_sge sink = { (uintptr_t)&own->words.sink, 1, own->words_mr->lkey };
+
+    post(ep, &ep->channels[1 + rail],
+         &(struct ibv_send_wr){ .sg_list = &sink,
+                                .num_sge = op->may_read,
+                                .opcode = IBV_WR_RDMA_READ,
+                                .send_flags = IBV_SEND_SIGNALED,
+                                .wr.rdma = { op->address, op->rkeys[rail] } });
+}
+
 static bool post_piece(verbs_ep_t *ep, verbs_op_t *op)
 {
     const unsigned rail = op->turn % op->rails;
     verbs_channel_t *channel = &ep->channels[1 + rail];
 
-    if (!(ep->usable & UCS_BIT(1 + rail)) || channel->posted - channel->acked >= VERBS_DEPTH)
+    if (!(ep->usable & UCS_BIT(1 + rail)) || channel->posted - channel->acked + 2 > VERBS_DEPTH)
         return false;
     struct ibv_sge data = { (uintptr_t)op->buffer, ucs_min(op->left, op->step), op->lkeys[rail] };
     bool is_inline = goes_inline(op, channel, data.length);
@@ -59,19 +85,19 @@ static bool post_piece(verbs_ep_t *ep, verbs_op_t *op)
     if (!piece)
         return false;
 
-    struct ibv_send_wr *bad,
-        request = { .wr_id = ++channel->posted,
-                    .sg_list = &data,
-                    .num_sge = data.length != 0,
-                    .opcode = op->opcode,
-                    .send_flags = IBV_SEND_SIGNALED | (is_inline ? IBV_SEND_INLINE : 0),
-                    .wr.rdma = { op->address, op->rkeys[rail] } };
+    struct ibv_send_wr request = { .sg_list = &data,
+                                   .num_sge = data.length != 0,
+                                   .opcode = op->opcode,
+                                   .send_flags =
+                                       IBV_SEND_SIGNALED | (is_inline ? IBV_SEND_INLINE : 0),
+                                   .wr.rdma = { op->address, op->rkeys[rail] } };
     if (is_atomic(op))
         request.wr.atomic = (__typeof__(request.wr.atomic)){ op->address, op->operands[0],
                                                              op->operands[1], op->rkeys[rail] };
-    int error = ibv_post_send(channel->qp, &request, &bad);
-    if (ucs_unlikely(error))
-        verbs_post_failed(ep, error);
+    post(ep, channel, &request);
+    bool is_rails_last = op->left <= op->step * op->rails;
+    if (op->opcode == IBV_WR_RDMA_WRITE && (rail || op->is_to_gpu) && is_rails_last)
+        await_placement(ep, op, rail);
     piece->op = op;
     verbs_piece_keep(ep, channel, piece);
     op->pieces++;
@@ -174,6 +200,8 @@ static ucs_status_t start(uct_ep_t *base, enum ibv_wr_opcode opcode, unsigned ac
         return UCS_ERR_NO_MEMORY;
     *op = (verbs_op_t){ .completion = completion,
                         .opcode = opcode,
+                        .is_to_gpu = key.is_gpu,
+                        .may_read = key.access & IBV_ACCESS_REMOTE_READ,
                         .memory = transfer->memory,
                         .buffer = transfer->buffer,
                         .left = transfer->length,

@@ -9,6 +9,7 @@
 #include "ucs/alarm.h"
 #include "ucs/clock.h"
 #include "ucs/hash.h"
+#include "ucs/inbox.h"
 #include "ucs/log.h"
 #include "ucs/pool.h"
 #include "uct/verbs/ports.h"
@@ -33,10 +34,16 @@ typedef struct verbs_channel {
 } verbs_channel_t;
 
 typedef struct verbs_rail {
+    struct verbs_md *md;
     verbs_port_t port;
     struct ibv_pd *pd;
     struct ibv_mr *anywhere; /* all host memory, paged on demand and closed to peers; or NULL */
     ucs_watch_t events;
+    /* Where reads end that nobody looks at, and on the first rail the atomics of `loop`. */
+    struct {
+        uint64_t sink, old;
+    } words;
+    struct ibv_mr *words_mr;
 } verbs_rail_t;
 
 typedef struct verbs_md {
@@ -47,13 +54,11 @@ typedef struct verbs_md {
     ucs_strbuf_t names, details;
     uct_md_t *tcp;
     ucs_settings_t tcp_settings; /* a shallow copy */
-    bool has_warned;             /* atomic */
+    bool has_warned, is_broken;  /* atomic; the second once a device has failed for good */
 
     /* For swap_own: a channel that is joined to itself. */
     pthread_mutex_t loop_lock;
     verbs_channel_t loop;
-    struct ibv_mr *loop_mr;
-    uint64_t loop_word;
 } verbs_md_t;
 
 typedef struct verbs_registration {
@@ -70,7 +75,8 @@ typedef struct verbs_op {
     unsigned pieces; /* under way */
     unsigned rails, turn;
     enum ibv_wr_opcode opcode;
-    bool is_copied; /* through our own buffers */
+    bool is_copied;           /* through our own buffers */
+    bool is_to_gpu, may_read; /* as the key says */
     ucs_memory_t memory;
     char *buffer;
     size_t left, step;
@@ -128,13 +134,14 @@ typedef struct verbs_ep {
     ucs_status_t failure;
     bool is_incoming; /* the peer's, and no connect has claimed it: `accepted` is to hear of it */
     bool is_closed;
-    uint64_t acked; /* on the first channel, by completions that the helper took */
+    uint64_t flushed_by; /* when the halted queue pair takes no more buffers; 0 if not known */
+    uint64_t acked;      /* on the first channel, by completions that the helper took */
     ucs_list_t news_link, watch_link;
 } verbs_ep_t;
 
 struct verbs_iface {
     uct_iface_t base;
-    bool has_news;           /* atomic; set by the helper, as a hint to take its lock */
+    ucs_inbox_t inbox;       /* endpoints with news */
     ucs_hash_t eps;          /* by the number of the first queue pair */
     ucs_list_t busy;         /* endpoints with completions to await, or something to post */
     ucs_list_t ending;       /* those that end, or are freed, once all that has arrived is read */
@@ -157,8 +164,7 @@ struct verbs_iface {
     /* Under the helper's lock. */
     uct_iface_t *tcp;
     ucs_watch_t tcp_watch;
-    int bell; /* an eventfd in the epoll set, readable while `has_news` */
-    ucs_list_t news, connected, lingerers;
+    ucs_list_t connected, lingerers;
     ucs_alarm_t alarm;
     uint64_t linger_pause, next_check;
     struct verbs_chunk *chunks;
@@ -181,6 +187,11 @@ UCS_INLINE verbs_ep_t *verbs_ep_of(uct_ep_t *ep)
     return ucs_container_of(ep, verbs_ep_t, base);
 }
 
+UCS_INLINE bool verbs_is_broken(const verbs_md_t *md)
+{
+    return __atomic_load_n(&md->is_broken, __ATOMIC_RELAXED);
+}
+
 UCS_INLINE unsigned verbs_rail_of(unsigned channel)
 {
     return channel - !!channel;
@@ -190,6 +201,12 @@ UCS_INLINE void verbs_mark_busy(verbs_ep_t *ep)
 {
     if (ucs_list_is_empty(&ep->busy_link))
         ucs_list_append(&ep->iface->busy, &ep->busy_link);
+}
+
+/* Under the helper's lock: asks the worker to look at the endpoint, and wakes it. */
+UCS_INLINE void verbs_tell(verbs_ep_t *ep)
+{
+    ucs_inbox_post(&ep->iface->inbox, &ep->news_link);
 }
 
 /* --- md.c --- */
@@ -249,8 +266,6 @@ void verbs_ask_for_channel(verbs_ep_t *ep, unsigned index);
 void verbs_fail(verbs_ep_t *ep, ucs_status_t why);
 /* Logs that the peer broke the format, and returns the status for it. */
 ucs_status_t verbs_refuse(const verbs_ep_t *ep, const char *what);
-/* Under the helper's lock: asks the worker to look at the endpoint, and wakes it. */
-void verbs_tell(verbs_ep_t *ep);
 
 /* --- linger.c --- */
 
@@ -261,6 +276,9 @@ void verbs_stop(verbs_ep_t *ep);
 void verbs_watch(verbs_ep_t *ep);
 /* Looks for one now. */
 void verbs_check(verbs_ep_t *ep);
+/* Under the helper's lock: the first queue pair has failed or is halted, and is through with the
+ * receive queue. */
+void verbs_flushed(verbs_ep_t *ep);
 void verbs_ring(ucs_alarm_t *alarm, uint64_t now);
 /* Waits for the last sends of all endpoints, and frees those. */
 void verbs_linger_finish(verbs_iface_t *iface);

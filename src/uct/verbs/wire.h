@@ -41,7 +41,8 @@ typedef struct verbs_hello {
 typedef struct verbs_key {
     uint64_t domain; /* random, since a restarted peer may hand out the same `rkeys` */
     uint32_t rkeys[VERBS_RAILS];
-    uint32_t rails, access; /* enum ibv_access_flags */
+    uint32_t access; /* enum ibv_access_flags */
+    uint16_t rails, is_gpu;
 } verbs_key_t;
 
 /* A send's immediate data is an id in the low 8 bits. The others count the sends that its sender

@@ -3,9 +3,11 @@
 
 extern "C" {
 #include "ucs/gpu/gpu.h"
+#include "uct/tcp/wire.h"
 #include "uct/verbs/verbs.h"
 }
 
+#include <algorithm>
 #include <dlfcn.h>
 #include <memory>
 #include <sys/mman.h>
@@ -185,7 +187,13 @@ TEST_F(Verbs, ALongTransferIsStripedAndSplitAtTheLargestMessage)
     ASSERT_OK(move(true, data, own.registration, target.data(), remote.key));
     EXPECT_TRUE(data == target);
     EXPECT_EQ(2u, ep->channels[1].posted);
-    EXPECT_EQ(1u, ep->channels[2].posted);
+    EXPECT_EQ(2u, ep->channels[2].posted) << "a write, and the read that waits for its data";
+
+    uct_region_t unreadable = { target.data(), target.size() };
+    unreadable.bars_reads = true;
+    std::reverse(data.begin(), data.end());
+    ASSERT_OK(move(true, data, own.registration, target.data(), Registered(*b, unreadable).key));
+    EXPECT_TRUE(data == target);
 }
 
 TEST_F(Verbs, ShortSendsAreInlineAndSeldomSignalledAndHeldOnesShareARequest)
@@ -294,6 +302,26 @@ TEST_F(Verbs, AFailedQueuePairEndsBothSidesOnceAndRunsNoCompletion)
         }
 }
 
+TEST_F(Verbs, ADeviceThatFailsEndsItsEndpointsThoughTheyAreIdle)
+{
+    ucs_watch_t *events = &verbs_md_of(a->md)->rails[0].events;
+    std::string log = log_of([&] {
+        ucs_helper_lock();
+        {
+            Spy spy;
+            spy.calls.get_async_event = [](ibv_context *, ibv_async_event *) {
+                return errno = EIO, -1;
+            };
+            events->ready(events, 0);
+        }
+        ucs_helper_unlock();
+        expect_end(*near, UCS_ERR_IO_ERROR);
+    });
+    EXPECT_CONTAINS(log, "reports: local catastrophic error");
+    near->disconnect();
+    expect_end(*far);
+}
+
 TEST_F(Verbs, DisconnectTakesTheMemoryBack)
 {
     Bytes target(100), data(target.size(), 1);
@@ -361,6 +389,32 @@ TEST_F(Verbs, OnlyTheWholeAddressOfOurFabricConnects)
     EXPECT_TRUE(b->accepted.empty());
 }
 
+TEST_F(Verbs, AStrangerOnThePortGetsNoWordAndNoQueuePair)
+{
+    static int made;
+    tcp_address_t address = {};
+    memcpy(&address, b->iface->address + sizeof(verbs_fabric_t),
+           b->iface->address_length - sizeof(verbs_fabric_t));
+    const ucs_sockaddr_t port = tcp_route_sockaddr(address.routes);
+    const tcp_hello_t guess = { TCP_MAGIC, address.secrets.knock + 1 };
+    Spy spy;
+    spy.calls.create_qp = [](ibv_pd *pd, ibv_qp_init_attr *wanted) {
+        return made++, real->create_qp(pd, wanted);
+    };
+    for (const std::string &opening : { std::string("GET / HTTP/1.0\r\n\r\n"),
+                                        std::string((const char *)&guess, sizeof guess) }) {
+        int fd = socket(port.any.sa_family, SOCK_STREAM, 0);
+        char byte;
+        EXPECT_EQ(0, connect(fd, &port.any, sizeof port));
+        ::send(fd, opening.data(), opening.size(), MSG_NOSIGNAL);
+        EXPECT_LE(recv(fd, &byte, 1, 0), 0);
+        close(fd);
+    }
+    EXPECT_EQ(0, made);
+    reconnect();
+    EXPECT_EQ(2, made);
+}
+
 TEST_F(Verbs, SettingsReachTheQueuePair)
 {
     static ibv_qp_attr seen;
@@ -411,7 +465,7 @@ TEST_F(Verbs, WithOnDemandPagingABufferIsNeitherCopiedNorPinned)
     ASSERT_OK(move(true, data, nullptr, target.data(), remote.key));
     EXPECT_TRUE(data == target);
     EXPECT_EQ(SIZE_MAX, a->md->max_unregistered);
-    EXPECT_EQ(2u, ep->channels[1].posted + ep->channels[2].posted);
+    EXPECT_EQ(3u, ep->channels[1].posted + ep->channels[2].posted);
     EXPECT_EQ(2, paged);
     EXPECT_EQ(2, prefetched);
 }
