@@ -24,7 +24,7 @@ static unsigned share_out(const ucc_stream_team_t *st, const ucc_stream_call_t *
     if (args->is_sliced)
         args->slice = ucs_align_up((args->piece + st->size - 1) / st->size, 128);
     /* A pack for each thread, and two if there are not blocks enough. */
-    args->tile = UCC_GPU_THREADS * UCC_GPU_PACK / (is_direct ? 1 : st->size) / 32 * 32;
+    args->tile = (is_direct ? UCC_GPU_THREADS : UCC_MESH_PACKERS / st->size / 2 * 2) * UCC_GPU_PACK;
     if (!is_direct && args->slice > (size_t)args->tile * st->mesh.blocks)
         args->tile *= 2;
     args->tile = ucs_min(args->tile, ucs_align_up(args->slice, 32));
@@ -73,9 +73,9 @@ static double cost(const ucc_stream_team_t *st, const ucc_stream_call_t *call,
 {
     static const struct {
         double fixed, per_byte;
-    } lines[][2] = { [UCC_MESH_ONE_SHOT] = { { 5000, 0.010 }, { 5000, 0.0030 } },
-                     [UCC_MESH_TWO_SHOT] = { { 7000, 0.010 }, { 6500, 0.0030 } },
-                     [UCC_MESH_DIRECT] = { { 14000, 0.005 }, { 5100, 0.00091 } } };
+    } lines[][2] = { [UCC_MESH_ONE_SHOT] = { { 5000, 0.010 }, { 3500, 0.0019 } },
+                     [UCC_MESH_TWO_SHOT] = { { 7000, 0.010 }, { 4500, 0.0013 } },
+                     [UCC_MESH_DIRECT] = { { 14000, 0.005 }, { 5200, 0.00091 } } };
     if (!st->mesh.is_on || call->role != UCC_STREAM_COLLECTIVE ||
         (call->kind & UCC_REDUCES && !ucc_gpu_reduces(call->datatype)) ||
         (method == UCC_MESH_TWO_SHOT && !(call->kind & TO_EACH)))

@@ -14,7 +14,9 @@
 #define UCC_MESH_RANKS 16
 #define UCC_MESH_BLOCKS 384u       /* in the grid of a collective */
 #define UCC_MESH_DATA (352u << 10) /* bytes that the packets of a half carry */
-#define UCC_MESH_TILE 8192u        /* bytes, of all ranks, that a block reduces at a time */
+#define UCC_MESH_PACKERS                                                                           \
+    224u                    /* threads of a block that move packets; one warp is left for letters */
+#define UCC_MESH_TILE 8192u /* bytes, of all ranks, that a block reduces at a time */
 
 /* A message is cut into lanes, each with a block on either side, and those into chunks. */
 #define UCC_MESH_LANES 128u         /* of all peers together */

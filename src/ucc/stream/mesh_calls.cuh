@@ -27,7 +27,8 @@ static __device__ __noinline__ void reduce_job(Crew crew)
 struct Call {
     const ucc_mesh_call_t &args;
     const ucc_mesh_t &mesh;
-    const unsigned kind, root, me, count;
+    const unsigned kind, root, me;
+    unsigned count;
 
     __device__ bool is(unsigned kinds) const { return kind & kinds; }
     __device__ bool is_sliced() const { return args.is_sliced; }
@@ -121,9 +122,11 @@ template <class Work>
 DEVICE void for_each_rank(const Call &call, unsigned tile, bool is_own, Work work)
 {
     unsigned size = call.args.tile;
+    if (threadIdx.x >= UCC_MESH_PACKERS)
+        return;
 #pragma unroll 1
     for (unsigned i = threadIdx.x * UCC_GPU_PACK; i < call.mesh.ranks * size;
-         i += UCC_GPU_THREADS * UCC_GPU_PACK) {
+         i += UCC_MESH_PACKERS * UCC_GPU_PACK) {
         unsigned rank = i / size, at = tile + i % size;
         unsigned length = (unsigned)call.length(is_own ? call.me : rank);
         if (at < length)
@@ -336,19 +339,17 @@ extern "C" __global__ void __launch_bounds__(UCC_GPU_THREADS, 4)
 {
     using namespace ucc_mesh_kernel;
     const ucc_mesh_t &mesh = args.mesh;
-    follow();
-    const Call call = {
-        args, mesh, 1u << args.word.kind, (unsigned)args.word.root, mesh.rank, count_call(mesh)
-    };
+    Call call = { args, mesh, 1u << args.word.kind, (unsigned)args.word.root, mesh.rank };
     const bool is_direct = args.method == UCC_MESH_DIRECT;
+    if (threadIdx.x == UCC_MESH_PACKERS)
+        describe(call, block_job());
+    follow();
+    call.count = count_call(mesh);
 
-    /* The last threads see to the letters, since in a short call they have no data. */
     const unsigned peer = UCC_GPU_THREADS - 1 - threadIdx.x;
     if (!blockIdx.x && peer < mesh.ranks && peer != call.me)
         post(call.half(peer).letters[call.me], flag_of(call.count), args.word.bits,
              args.seen[peer][0], args.seen[peer][1]);
-    if (threadIdx.x == UCC_GPU_THREADS * 3 / 4)
-        describe(call, block_job());
     if (!is_direct)
         send_input(call);
     const bool has_met = peer >= mesh.ranks || meet(call, peer);
