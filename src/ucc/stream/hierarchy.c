@@ -50,7 +50,7 @@ static bool has_blocks(const ucc_stream_call_t *call)
 /* False if the hierarchy cannot serve the call. */
 static bool make_plan(const ucc_stream_team_t *st, const ucc_stream_call_t *call, plan_t *plan)
 {
-    if (!st->local || call->role != UCC_STREAM_COLLECTIVE)
+    if (!st->rail || call->role != UCC_STREAM_COLLECTIVE)
         return false;
     unsigned width = st->local->size, place = 0;
     while (call->kind & UCC_ROOTED && st->team->order[place] != call->peer)
@@ -249,23 +249,15 @@ static double hierarchy_cost(const ucc_stream_team_t *st, const ucc_stream_call_
 
 const ucc_route_t ucc_route_hierarchy = { hierarchy_cost, hierarchy_enqueue };
 
-/* The ranks on each host; 0 if the hosts differ. */
-static unsigned even_width(const ucc_team_t *team)
-{
-    for (unsigned host = 0; host <= team->hosts; host++)
-        if (team->starts[host] != host * team->starts[1])
-            return 0;
-    return team->starts[1];
-}
-
+/* NULL unless there are several, and their GPUs reach each other. */
 static ucc_stream_team_t *open_local(ucc_stream_team_t *st, unsigned width)
 {
     ucc_team_t *team = st->team, *host;
     ucc_stream_team_t *local = NULL;
+    if (width < 2 || width > UCC_GPU_MAX_RANKS)
+        return NULL;
     ucc_context_lock(team->context);
-    ucc_status_t status = ucc_subset_by_place(team, team->host * width, 1, width, &host);
-    if (status == UCC_OK)
-        status = ucc_subset_by_place(team, team->place % width, width, team->hosts, &st->rail);
+    ucc_status_t status = ucc_subset_by_place(team, team->starts[team->host], 1, width, &host);
     ucc_context_unlock(team->context);
     if (status == UCC_OK)
         status = ucc_stream_team_open(
@@ -276,27 +268,42 @@ static ucc_stream_team_t *open_local(ucc_stream_team_t *st, unsigned width)
             sched_yield();
     if (status < 0)
         ucc_stream_fail(st, status, "the ranks of this host cannot connect");
-    return local;
+    if (status == UCC_OK && local->is_led)
+        return local;
+    ucc_stream_team_close(local);
+    return NULL;
+}
+
+/* Whether every rank has a local team of that size. */
+static bool is_even(ucc_stream_team_t *st, unsigned width)
+{
+    unsigned *all = calloc(st->size, sizeof *all);
+    if (!all)
+        ucc_stream_fail(st, UCC_ERR_NO_MEMORY, "there is no memory to connect %u ranks", st->size);
+    bool are_equal = all && ucc_proxy_gather(st, &width, all, sizeof width);
+    for (unsigned rank = 0; are_equal && rank < st->size; rank++)
+        are_equal = width && all[rank] == width;
+    free(all);
+    return are_equal;
 }
 
 void ucc_hierarchy_open(ucc_stream_team_t *st)
 {
-    unsigned width = st->team->hosts > 1 ? even_width(st->team) : 0;
-    if (width < 2 || width > UCC_GPU_MAX_RANKS || ucc_stream_has_failed(st))
+    ucc_team_t *team = st->team;
+    if (team->hosts == 1 || team->hosts == st->size || ucc_stream_has_failed(st))
         return;
-    ucc_stream_find_kernel(st, UCC_AVERAGE_KERNEL, &st->average_kernel);
+    unsigned width = team->starts[team->host + 1] - team->starts[team->host];
     ucc_stream_team_t *local = open_local(st, width);
-    bool works = !ucc_stream_has_failed(st) && local->is_led, *all = calloc(st->size, sizeof *all);
-    if (!all)
-        ucc_stream_fail(st, UCC_ERR_NO_MEMORY, "there is no memory to connect %u ranks", st->size);
-    works = all && ucc_proxy_gather(st, &works, all, sizeof works) && !memchr(all, false, st->size);
-    free(all);
-    if (!works) {
-        ucc_stream_team_close(local);
-        return;
-    }
     pthread_mutex_lock(&st->failing);
     st->local = local;
     st->is_local = true; /* nobody maps its rooms */
     pthread_mutex_unlock(&st->failing);
+    if (!is_even(st, local ? width : 0))
+        return;
+    ucc_stream_find_kernel(st, UCC_AVERAGE_KERNEL, &st->average_kernel);
+    ucc_context_lock(team->context);
+    ucc_status_t status =
+        ucc_subset_by_place(team, team->place % width, width, team->hosts, &st->rail);
+    ucc_context_unlock(team->context);
+    ucc_stream_note(st, status, "the hosts cannot connect");
 }

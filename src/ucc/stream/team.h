@@ -138,9 +138,10 @@ struct ucc_stream_team {
     ucs_gpu_route_t route; /* the one that rank 0 was told to prefer */
     uint64_t key;          /* the team's */
     size_t max_room;
-    /* On several hosts with equally many ranks, else NULL: this host's, and on each host the one
-     * with this rank's place. The team and `local` fail together. */
+    /* On several hosts: this host's ranks, if their GPUs reach each other. The two fail together.
+     */
     ucc_stream_team_t *local;
+    /* If all have that, and equally large: on each host the rank with this one's place. */
     ucc_team_t *rail;
     const uct_transport_t *ipc; /* NULL if ranks may not map each other's memory */
     uct_md_t *ipc_md;           /* it is gone once the team is closed */
@@ -339,7 +340,7 @@ double ucc_relay_cost(const ucc_stream_team_t *st, unsigned ranks, size_t bytes)
 void ucc_relay_order(ucc_stream_team_t *st, unsigned desk, uint64_t call, uint64_t order);
 void ucc_relay_await(ucc_stream_team_t *st, unsigned desk);
 
-/* hierarchy.c: gives a team that is opening its `local`, if the ranks' layout allows. */
+/* hierarchy.c: gives a team that is opening its `local` and `rail`, if the ranks' layout allows. */
 void ucc_hierarchy_open(ucc_stream_team_t *st);
 /* Enqueues calls of that, on the stream that is in use. */
 void ucc_hierarchy_submit(ucc_stream_team_t *st, ucc_stream_call_t *calls, size_t count);

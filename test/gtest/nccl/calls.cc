@@ -301,7 +301,7 @@ TEST(Hosts, EveryCallCrossesTheNetwork)
             for (int index = 2; index >= 0; index--)
                 ranks.push_back(start_child([&] {
                     hosts.enter(index / 2);
-                    ASSERT_OK(ucs_gpu_select(DEVICE, 0));
+                    ASSERT_OK(ucs_gpu_select(DEVICE, index % ucs_gpu_count(DEVICE, nullptr)));
                     ncclComm_t first, comm, child;
                     ASSERT_NCCL(ncclCommInitRank(&first, 3, new_id(), index));
                     ASSERT_NCCL(ncclCommInitRank(&comm, 3, new_id(), index));
