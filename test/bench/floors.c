@@ -32,7 +32,7 @@ static struct {
 static const char *const transports[] = { "shm", "tcp" };
 static perf_sizes_t sizes;
 static uint64_t budget = 10 * UCS_MSEC;
-static bool over_tcp;
+static unsigned over_tcp;
 
 static unsigned me;
 static int connection;
@@ -154,9 +154,9 @@ static double measure(trial_t trial)
     return (double)time / (count << trial.alternates);
 }
 
-static bool spin(void *unused)
+static bool spin(void)
 {
-    return !unused;
+    return true;
 }
 
 static void connect_ranks(int listener)
@@ -169,29 +169,20 @@ static void connect_ranks(int listener)
     setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 }
 
-static void apply(void *unused, int key, const char *value)
-{
-    (void)unused;
-    if (key == 'x')
-        over_tcp = perf_parse_name(value, PERF_NAMES(transports));
-    else if (key == 's')
-        perf_sizes_parse(&sizes, value);
-    else
-        budget = perf_parse_seconds(value);
-}
-
 int main(int argc, char **argv)
 {
-    static const perf_option_t options[] = { { 'x', "transport", "NAME", "shm (default) or tcp" },
-                                             { 's', "sizes", "LIST", "as in ucx_perftest (8)" },
-                                             { 'm', "time", "SECONDS",
-                                               "how long to time each method (0.01)" },
-                                             { 0 } };
-    if (perf_parse(&(perf_cli_t){ "Usage: floors [OPTION]...\n", options, apply }, NULL, argc,
-                   argv) < argc)
+    static const perf_option_t options[] = {
+        { 'x', "transport", "NAME", "shm (default) or tcp", .choice = &over_tcp,
+          .names = { PERF_ROWS(transports) } },
+        { 's', "sizes", "LIST", "as in ucx_perftest (8)", .sizes = &sizes },
+        { 'm', "time", "SECONDS", "how long to time each method (0.01)", .nanoseconds = &budget },
+        { 0 }
+    };
+    if (perf_parse(&(perf_cli_t){ "Usage: floors [OPTION]...\n", options }, NULL, argc, argv) <
+        argc)
         perf_refuse("unexpected '%s'", argv[argc - 1]);
     if (!sizes.count)
-        apply(NULL, 's', "8");
+        perf_sizes_add(&sizes, 8, 8, 2, 0);
     struct sockaddr_in loopback = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     shared =
@@ -205,7 +196,7 @@ int main(int argc, char **argv)
     in = target.data;
 
     perf_job_fork(2);
-    perf_job_place(NULL, UCS_MEMORY_TYPE_HOST);
+    perf_job_place(NULL, 1, UCS_MEMORY_TYPE_HOST);
     perf_job.progress = spin;
     shared[me = perf_job.rank].pid = getpid();
     prctl(PR_SET_PTRACER, getppid()); /* under Yama, lets the other rank copy */

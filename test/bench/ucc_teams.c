@@ -18,7 +18,7 @@ static void sum_ranks(ucc_team_h team)
         ucc_collective_post(request) != UCC_OK)
         perf_die("cannot start an all-reduce");
     while (ucc_collective_test(request) > 0)
-        perf_job.progress(perf_job.progress_argument);
+        perf_job.progress();
     if (ucc_collective_test(request) != UCC_OK || sum != perf_job.size * (perf_job.size + 1) / 2)
         perf_die("rank %u: the all-reduce failed, or its sum is wrong", perf_job.rank);
     ucc_collective_finalize(request);
@@ -31,7 +31,7 @@ int main(int argc, char **argv)
     perf_job_fork(perf_parse_operand("RANKS", argv[1], 2, PERF_MAX_LOCAL_RANKS));
     perf_job.notes = perf_job.rank == 0 ? stderr : NULL;
     perf_note_library("ucc_context_create", ucc_get_version_string());
-    perf_job_place(NULL, UCS_MEMORY_TYPE_HOST);
+    perf_job_place(NULL, 1, UCS_MEMORY_TYPE_HOST);
 
     uint64_t since = ucs_now();
     perf_team_open();

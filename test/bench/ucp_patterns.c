@@ -5,10 +5,9 @@
 #include "ucp_flow.h"
 #include "ucs/clock.h"
 
-#include <pthread.h>
 #include <sys/resource.h>
 
-enum { MOST_THREADS = 64, WINDOW = 64, WINDOW_BYTES = 2 << 20, BACKLOG_BYTES = 1 << 30 };
+enum { WINDOW = 64, WINDOW_BYTES = 2 << 20, BACKLOG_BYTES = 1 << 30 };
 
 typedef struct pattern {
     const char *name;
@@ -28,53 +27,36 @@ static const char usage[] =
     "Usage: ucp_patterns [OPTION]...\n"
     "Prints, as CSV, the time for one tagged message. Wrong data ends the program.\n";
 
-static const perf_option_t options[] = {
-    { 't', "test", "LIST",
-      "latency (default), stream, both_ways,\ngeneric_latency, generic_stream, or backlog:\n"
-      "unexpected messages, received last first" },
-    { 's', "sizes", "LIST", "as in ucx_perftest (8)" },
-    { 'n', "senders", "N", "processes that each talk to the first (1)" },
-    { 'T', "threads", "N", "in each process, on one worker (1)" },
-    { 'i', "idle", "N",
-      "more peers of the first, silent after one message;\nits cost is shown (0)" },
-    { 'd', "depth", "N", "messages in a backlog (1000)" },
-    { 'm', "time", "SECONDS", "how long to time each size (0.1)" },
-    { 0 }
-};
-
 static struct {
-    uint64_t tests, budget;
-    unsigned senders, threads, idle, depth;
+    uint64_t tests, budget, senders, threads, idle, depth;
     perf_sizes_t sizes;
 } settings;
 
+static const perf_option_t options[] = {
+    { 't',
+      "test",
+      "LIST",
+      "latency (default), stream, both_ways,\ngeneric_latency, generic_stream, or backlog:\n"
+      "unexpected messages, received last first",
+      .choices = &settings.tests,
+      { PERF_ROWS(patterns) } },
+    { 's', "sizes", "LIST", "as in ucx_perftest (8)", .sizes = &settings.sizes },
+    { 'n', "senders", "N", "processes that each talk to the first (1)", .count = &settings.senders,
+      1, PERF_MAX_LOCAL_RANKS - 1 },
+    { 'T', "threads", "N", "in each process, on one worker (1)", .count = &settings.threads, 1,
+      PERF_MAX_THREADS },
+    { 'i', "idle", "N", "more peers of the first, silent after one message;\nits cost is shown (0)",
+      .count = &settings.idle, 0, 10000 },
+    { 'd', "depth", "N", "messages in a backlog (1000)", .count = &settings.depth, 1, 1 << 14 },
+    { 'm', "time", "SECONDS", "how long to time each size (0.1)", .nanoseconds = &settings.budget },
+    { 0 }
+};
+
 static perf_link_t own;
-static flow_t flows[MOST_THREADS];
-static pthread_barrier_t starting_line;
-static uint64_t turns, times[MOST_THREADS];
+static flow_t flows[PERF_MAX_THREADS];
 
-static void apply(void *unused, int key, const char *value)
+static bool progress(void)
 {
-    (void)unused;
-    if (key == 't')
-        settings.tests = perf_parse_names(value, PERF_NAMES(patterns));
-    else if (key == 's')
-        perf_sizes_parse(&settings.sizes, value);
-    else if (key == 'n')
-        settings.senders = perf_parse_count(value, 1, PERF_MAX_LOCAL_RANKS - 1);
-    else if (key == 'T')
-        settings.threads = perf_parse_count(value, 1, MOST_THREADS);
-    else if (key == 'i')
-        settings.idle = perf_parse_count(value, 0, 10000);
-    else if (key == 'd')
-        settings.depth = perf_parse_count(value, 1, 1 << 14);
-    else
-        settings.budget = perf_parse_seconds(value);
-}
-
-static bool progress(void *unused)
-{
-    (void)unused;
     ucp_worker_progress(own.worker);
     return true;
 }
@@ -147,36 +129,23 @@ static ucp_worker_h *add_idle_peers(const void *hub)
     return workers;
 }
 
-static void *run_thread(void *argument)
+static uint64_t run_flow(void *turns, unsigned thread)
 {
-    flow_t *flow = argument;
-    pthread_barrier_wait(&starting_line);
     uint64_t since = ucs_now();
-    flow_run(flow, turns);
-    times[flow->lane] = ucs_now() - since;
-    return NULL;
+    flow_run(&flows[thread], *(uint64_t *)turns);
+    return ucs_now() - since;
 }
 
-static uint64_t run(void *unused, uint64_t count)
+static uint64_t run(void *unused, uint64_t turns)
 {
     (void)unused;
-    pthread_t threads[MOST_THREADS];
-    turns = count;
-    for (unsigned i = 0; i < settings.threads; i++) {
+    for (unsigned i = 0; i < settings.threads; i++)
         flow_prepare(&flows[i]);
-        if (i && pthread_create(&threads[i], NULL, run_thread, &flows[i]) != 0)
-            perf_die("cannot start a thread");
-    }
-    perf_job_barrier();
-    run_thread(&flows[0]);
-    for (unsigned i = 1; i < settings.threads; i++) {
-        pthread_join(threads[i], NULL);
-        times[0] = ucs_max(times[0], times[i]);
-    }
+    uint64_t time = perf_job_in_threads(settings.threads, run_flow, &turns);
     perf_job_barrier();
     for (unsigned i = 0; i < settings.threads; i++)
         flow_check(&flows[i]);
-    return times[0];
+    return time;
 }
 
 static void measure(const pattern_t *pattern, size_t size, flow_t model)
@@ -210,10 +179,10 @@ static void parse(int argc, char **argv)
     settings.tests = settings.senders = settings.threads = 1;
     settings.depth = 1000;
     settings.budget = 100 * UCS_MSEC;
-    if (perf_parse(&(perf_cli_t){ usage, options, apply }, NULL, argc, argv) < argc)
+    if (perf_parse(&(perf_cli_t){ usage, options }, NULL, argc, argv) < argc)
         perf_refuse("unexpected '%s'", argv[argc - 1]);
     if (!settings.sizes.count)
-        apply(NULL, 's', "8");
+        perf_sizes_add(&settings.sizes, 8, 8, 2, 0);
     ucs_for_each_bit (row, settings.tests) {
         const pattern_t *pattern = &patterns[row];
         if (settings.senders > 1 && (pattern->ping_pong || pattern->both_ways))
@@ -233,13 +202,12 @@ int main(int argc, char **argv)
     bool hub = perf_job.rank == 0, threaded = settings.threads > 1;
     perf_job.notes = hub ? stderr : NULL;
     perf_note_library("ucp_worker_create", ucp_get_version_string());
-    perf_job_place(threaded ? "none" : NULL, UCS_MEMORY_TYPE_HOST);
+    perf_job_place(NULL, settings.threads, UCS_MEMORY_TYPE_HOST);
     perf_link_options_t link = { UCP_FEATURE_TAG,
                                  threaded ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE };
     if (!perf_link_create(&own, &link))
         perf_check(UCS_ERR_UNSUPPORTED, "ucp_init");
     perf_job.progress = progress;
-    pthread_barrier_init(&starting_line, NULL, settings.threads);
 
     ucp_ep_h eps[PERF_MAX_LOCAL_RANKS];
     flow_t model = { own.worker, eps, .place = hub ? 0 : perf_job.rank - 1,

@@ -44,7 +44,29 @@ lost_client() {
     contains "$out" 'lost the connection to rank 1'
 }
 
+threads() {
+    run 0 --local -T 2 -R 90 -t tag_lat,ucp_am_bw,ucp_fadd -n 2 --csv
+    rows 'c["wrong"] == 0 && c["percentile_us"] > 0' 3
+    fault=data run 1 --local -T 2 -t tag_bw "${briefly[@]}"
+}
+
+# As an editor on Windows saves them.
+batches() {
+    printf '\xef\xbb\xbf# tests\r\nlat -t tag_lat\r\n\r\nbw -t tag_bw -D iov # pieces' >"$scratch/tests"
+    printf 'short -s 8\nlong -s 70000 -T 2\n' >"$scratch/sizes"
+    run 0 --listen "$address" -p "$port" &
+    run 0 "$address" -p "$port" -b "$scratch/tests" -b "$scratch/sizes" -N "${briefly[@]}"
+    wait $!
+    same "$(csv 1 | cut -d, -f1,4 | xargs)" 'lat/short,8 lat/long,70000 bw/short,8 bw/long,70000'
+    echo 'odd -t tag_bw -O x' >>"$scratch/sizes"
+    refuses "sizes:3: -O/--window: 'x'" -l -t tag_lat -b "$scratch/sizes"
+    refuses "nosuch: No such file" -l -b "$scratch/nosuch"
+    refuses "/dev/null: no tests" -l -b /dev/null
+    refuses "/dev/zero:1: this is no line" -l -b /dev/zero
+}
+
 bad_arguments() {
+    refuses "-x is not offered: .*UCX_TLS" --local -t tag_lat -x rc
     refuses "-t/--test: 'am_lat' is not one of .*ucp_am_lat" --local -t am_lat
     refuses "name a test with -t" --local
     refuses "ucp_add cannot run: .*4 or 8 bytes" --local -t ucp_add -s 16
@@ -69,9 +91,11 @@ check "mapped buffers" every_test 66 --local --mapped
 check "rewritten buffers" every_test 47 --local --rewrite
 check "registered buffers, headers and a narrow window" every_test 66 --local -z -y -H 100 -O 3
 check "pieces" every_test 44 --local -D iov -s 1,0,3:2
-check "probes and wild cards" every_test 66 --local -U -C
+check "probes, wild cards and streams in place" every_test 66 --local -U -C -r recv_data
 check "sleeping workers" every_test 62 --local -E sleep -M multi
 check "workers that linger before they sleep" run 0 --local -E sleep -t tag_lat,tag_bw --sizes 8,9k -n 200
+check "threads and percentiles" threads
+check "batch files" batches
 check "wrong data is caught in every test" wrong_data
 check "a side that dies ends both" lost_side
 check "a client that dies ends the server" lost_client

@@ -11,7 +11,8 @@ ucc_perftest_LDADD = libucc.la libucs.la libprivate.la $(PMIX_LIBS) -lm
 ucc_perftest_LDFLAGS = $(tool_flags)
 
 bin_PROGRAMS += ucx_perftest
-ucx_perftest_SOURCES = $(perf_sources) src/tools/perf/link.c src/tools/perf/link.h \
+ucx_perftest_SOURCES = $(perf_sources) src/tools/perf/batch.c src/tools/perf/batch.h \
+	src/tools/perf/link.c src/tools/perf/link.h \
 	src/tools/perf/loops.c src/tools/perf/traffic.c src/tools/perf/traffic.h \
 	src/tools/perf/ucx_perftest.c
 ucx_perftest_LDADD = libucp.la libucs.la libprivate.la

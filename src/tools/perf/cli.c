@@ -12,21 +12,28 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum { MAX_OPTIONS = 64, MAX_RANGES = 1024 };
+/* getopt_long() returns a long name as this plus its row. */
+enum { MAX_OPTIONS = 64, MAX_RANGES = 1024, FIRST_ROW = 1024 };
 
+const char *perf_origin = "";
 static const perf_option_t *applying;
+
+static bool has_letter(const perf_option_t *option)
+{
+    return option->key > 0 && option->key < PERF_LONG_ONLY;
+}
 
 /* One write, so that the lines of several ranks do not mix. */
 static void report(const char *format, va_list arguments)
 {
     char option[64] = "", text[1024];
-    if (applying && applying->key < PERF_LONG_ONLY)
+    if (applying && has_letter(applying))
         snprintf(option, sizeof(option), "-%c/--%s: ", applying->key, applying->name);
     else if (applying)
         snprintf(option, sizeof(option), "--%s: ", applying->name);
     vsnprintf(text, sizeof(text), format, arguments);
     fflush(stdout);
-    fprintf(stderr, "%s: %s%s\n", program_invocation_short_name, option, text);
+    fprintf(stderr, "%s: %s%s%s\n", program_invocation_short_name, perf_origin, option, text);
 }
 
 void perf_warn(const char *format, ...)
@@ -37,22 +44,13 @@ void perf_warn(const char *format, ...)
     va_end(arguments);
 }
 
-void perf_die(const char *format, ...)
+void perf_quit(int status, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     report(format, arguments);
     va_end(arguments);
-    _exit(PERF_EXIT_FAILED);
-}
-
-void perf_refuse(const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    report(format, arguments);
-    va_end(arguments);
-    _exit(PERF_EXIT_USAGE);
+    _exit(status);
 }
 
 void *perf_alloc(size_t count, size_t size)
@@ -61,61 +59,6 @@ void *perf_alloc(size_t count, size_t size)
     if (!memory)
         perf_die("out of memory for %zu items of %zu bytes", count, size);
     return memory;
-}
-
-static void print_help(const perf_cli_t *cli)
-{
-    printf("%s\nOptions:\n", cli->usage);
-    for (const perf_option_t *option = cli->options; option->name; option++) {
-        int column =
-            option->key < PERF_LONG_ONLY ? printf("  -%c, ", option->key) : printf("      ");
-        column += printf("--%s %s", option->name, option->argument ? option->argument : "");
-        for (const char *line = option->help; *line; column = 0) {
-            int length = strcspn(line, "\n");
-            printf("%*s%.*s\n", ucs_max(28 - column, 1), "", length, line);
-            line += length + (line[length] != '\0');
-        }
-    }
-    printf("  %-26s%s\n", "-h, --help", "print this text");
-}
-
-static const perf_option_t *find_option(const perf_cli_t *cli, int key)
-{
-    const perf_option_t *option = cli->options;
-    while (option->name && option->key != key)
-        option++;
-    return option->name ? option : NULL;
-}
-
-int perf_parse(const perf_cli_t *cli, void *settings, int argc, char **argv)
-{
-    struct option names[MAX_OPTIONS + 2] = { { "help", no_argument, NULL, 'h' } };
-    char letters[2 * MAX_OPTIONS + 3] = ":h", *letter = letters + 2;
-    for (int i = 0; i < MAX_OPTIONS && cli->options[i].name; i++) {
-        const perf_option_t *option = &cli->options[i];
-        names[i + 1] = (struct option){ option->name, option->argument != NULL, NULL, option->key };
-        if (option->key < PERF_LONG_ONLY)
-            letter += sprintf(letter, "%c%s", option->key, option->argument ? ":" : "");
-    }
-
-    optind = 0;
-    for (int key; (key = getopt_long(argc, argv, letters, names, NULL)) != -1; applying = NULL) {
-        if (key == 'h') {
-            print_help(cli);
-            exit(EXIT_SUCCESS);
-        }
-        applying = find_option(cli, key == ':' || key == '?' ? optopt : key);
-        if (key == ':')
-            perf_refuse("needs a value");
-        if (key == '?' && applying)
-            perf_refuse("takes no value");
-        if (key == '?' && optopt)
-            perf_refuse("unknown option -%c; see --help", optopt);
-        if (key == '?')
-            perf_refuse("unknown or ambiguous option %s; see --help", argv[optind - 1]);
-        cli->apply(settings, key, optarg);
-    }
-    return optind;
 }
 
 uint64_t perf_parse_operand(const char *name, const char *text, uint64_t least, uint64_t most)
@@ -132,11 +75,6 @@ uint64_t perf_parse_operand(const char *name, const char *text, uint64_t least, 
 uint64_t perf_parse_count(const char *text, uint64_t least, uint64_t most)
 {
     return perf_parse_operand("", text, least, most);
-}
-
-uint64_t perf_parse_seconds(const char *text)
-{
-    return perf_parse_real(text, 1e-4, 3600) * 1e9;
 }
 
 double perf_parse_real(const char *text, double least, double most)
@@ -206,6 +144,7 @@ void perf_sizes_add(perf_sizes_t *sizes, size_t first, size_t last, double facto
     }
 }
 
+/* SIZE, MIN:MAX, MIN:MAX:xFACTOR or MIN:MAX:+STEP. */
 static void parse_range(perf_sizes_t *sizes, const char *text)
 {
     char *copy, *parts[3];
@@ -222,10 +161,95 @@ static void parse_range(perf_sizes_t *sizes, const char *text)
     free(copy);
 }
 
-void perf_sizes_parse(perf_sizes_t *sizes, const char *text)
+static void parse_sizes(perf_sizes_t *sizes, const char *text)
 {
     char *copy, *ranges[MAX_RANGES];
     for (size_t i = 0, count = perf_split(text, ',', &copy, ranges, MAX_RANGES); i < count; i++)
         parse_range(sizes, ranges[i]);
     free(copy);
+}
+
+static void print_help(const perf_cli_t *cli)
+{
+    printf("%s\nOptions:\n", cli->usage);
+    for (const perf_option_t *option = cli->options; option->name; option++) {
+        int column = has_letter(option) ? printf("  -%c, ", option->key) : printf("      ");
+        column += printf("--%s %s", option->name, option->argument ? option->argument : "");
+        for (const char *line = option->help; *line; column = 0) {
+            int length = strcspn(line, "\n");
+            printf("%*s%.*s\n", ucs_max(28 - column, 1), "", length, line);
+            line += length + (line[length] != '\0');
+        }
+    }
+    printf("  %-26s%s\n", "-h, --help", "print this text");
+}
+
+static const perf_option_t *find_option(const perf_cli_t *cli, int key)
+{
+    for (const perf_option_t *option = cli->options; option->name; option++)
+        if (key == FIRST_ROW + (option - cli->options) ||
+            (has_letter(option) && key == option->key))
+            return option;
+    return NULL;
+}
+
+static _Noreturn void refuse_unknown(const perf_cli_t *cli, const char *word)
+{
+    if (!optopt)
+        perf_refuse("unknown or ambiguous option %s; see --help", word);
+    for (const char *const *row = cli->lacking; row && *row; row++)
+        if (memchr(*row, optopt, strcspn(*row, ":")))
+            perf_refuse("-%c is not offered%s", optopt, strchr(*row, ':'));
+    perf_refuse("unknown option -%c; see --help", optopt);
+}
+
+static void apply(const perf_cli_t *cli, void *settings, const perf_option_t *option,
+                  const char *value)
+{
+    if (option->flag)
+        *option->flag = true;
+    else if (option->text)
+        *option->text = value;
+    else if (option->bytes)
+        *option->bytes = perf_parse_bytes(value);
+    else if (option->sizes)
+        parse_sizes(option->sizes, value);
+    else if (option->nanoseconds)
+        *option->nanoseconds = perf_parse_real(value, 1e-4, 3600) * 1e9;
+    else if (option->count)
+        *option->count = perf_parse_count(value, option->least, option->most);
+    else if (option->choice)
+        *option->choice = perf_parse_name(value, option->names);
+    else if (option->choices)
+        *option->choices = perf_parse_names(value, option->names);
+    else
+        cli->apply(settings, option->key, value);
+}
+
+int perf_parse(const perf_cli_t *cli, void *settings, int argc, char **argv)
+{
+    struct option names[MAX_OPTIONS + 2] = { { "help", no_argument, NULL, 'h' } };
+    char letters[2 * MAX_OPTIONS + 3] = ":h", *letter = letters + 2;
+    for (int i = 0; i < MAX_OPTIONS && cli->options[i].name; i++) {
+        const perf_option_t *option = &cli->options[i];
+        names[i + 1] =
+            (struct option){ option->name, option->argument != NULL, NULL, FIRST_ROW + i };
+        if (has_letter(option))
+            letter += sprintf(letter, "%c%s", option->key, option->argument ? ":" : "");
+    }
+
+    optind = 0;
+    for (int key; (key = getopt_long(argc, argv, letters, names, NULL)) != -1; applying = NULL) {
+        if (key == 'h') {
+            print_help(cli);
+            exit(EXIT_SUCCESS);
+        }
+        applying = find_option(cli, key == ':' || key == '?' ? optopt : key);
+        if (!applying)
+            refuse_unknown(cli, argv[optind - 1]);
+        if (key == ':' || key == '?')
+            perf_refuse(key == ':' ? "needs a value" : "takes no value");
+        apply(cli, settings, applying, optarg);
+    }
+    return optind;
 }

@@ -3,6 +3,7 @@
 #include "tools/perf/cli.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
@@ -12,10 +13,9 @@ perf_job_t perf_job;
 
 void perf_job_allgather(const void *mine, void *all, size_t size)
 {
-    perf_job.channel->start(mine, all, size);
-    while (!perf_job.channel->test())
-        if (!perf_job.progress || !perf_job.progress(perf_job.progress_argument))
-            perf_job.channel->nap();
+    perf_job_allgather_start(mine, all, size);
+    for (bool nap = false; !perf_job_allgather_test(nap);)
+        nap = !perf_job.progress || !perf_job.progress();
 }
 
 static uint64_t combine(uint64_t value, bool add)
@@ -70,6 +70,43 @@ uint64_t perf_job_calibrate(uint64_t (*run)(void *, uint64_t), void *argument, u
     return ucs_max(budget / fastest, LEAST_ITERATIONS);
 }
 
+typedef struct thread {
+    pthread_t id;
+    pthread_barrier_t *start;
+    uint64_t (*work)(void *, unsigned), result;
+    void *argument;
+    unsigned index;
+} thread_t;
+
+static void *run_thread(void *argument)
+{
+    thread_t *thread = argument;
+    pthread_barrier_wait(thread->start);
+    thread->result = thread->work(thread->argument, thread->index);
+    return NULL;
+}
+
+uint64_t perf_job_in_threads(unsigned count, uint64_t (*work)(void *, unsigned), void *argument)
+{
+    thread_t threads[PERF_MAX_THREADS];
+    pthread_barrier_t start;
+    pthread_barrier_init(&start, NULL, count);
+    for (unsigned i = 1; i < count; i++) {
+        threads[i] = (thread_t){ .start = &start, .work = work, .argument = argument, .index = i };
+        if (pthread_create(&threads[i].id, NULL, run_thread, &threads[i]) != 0)
+            perf_die("cannot start a thread");
+    }
+    perf_job_barrier();
+    pthread_barrier_wait(&start);
+    uint64_t result = work(argument, 0);
+    for (unsigned i = 1; i < count; i++) {
+        pthread_join(threads[i].id, NULL);
+        result = ucs_max(result, threads[i].result);
+    }
+    pthread_barrier_destroy(&start);
+    return result;
+}
+
 void perf_note(const char *format, ...)
 {
     if (!perf_job.notes)
@@ -89,13 +126,4 @@ void perf_note_library(const char *symbol, const char *version)
     char *path = dladdr(dlsym(RTLD_DEFAULT, symbol), &info) ? realpath(info.dli_fname, NULL) : NULL;
     perf_note("library: %s (version %s)", path ? path : "unknown", version);
     free(path);
-}
-
-int perf_job_finish(int status)
-{
-    if (fflush(stdout) != 0 || ferror(stdout))
-        perf_die("cannot write the results to standard output");
-    perf_job.progress = NULL;
-    perf_job.channel->close();
-    return status;
 }

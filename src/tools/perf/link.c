@@ -7,6 +7,8 @@
 
 enum { ONE_SIDED = UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 };
 
+static perf_link_t *newest;
+
 void perf_check(ucs_status_t status, const char *what)
 {
     if (status != UCS_OK)
@@ -34,7 +36,9 @@ bool perf_link_create(perf_link_t *link, const perf_link_options_t *options)
 {
     *link = (perf_link_t){ 0 };
     ucp_config_t *config;
-    ucp_params_t params = { .field_mask = UCP_PARAM_FIELD_FEATURES, .features = options->features };
+    ucp_params_t params = { .field_mask = UCP_PARAM_FIELD_FEATURES,
+                            .features =
+                                options->features | (options->wakeup ? UCP_FEATURE_WAKEUP : 0) };
     perf_check(ucp_config_read(NULL, NULL, &config), "ucp_config_read");
     ucs_status_t status = ucp_init(&params, config, &link->context);
     ucp_config_release(config);
@@ -128,11 +132,11 @@ static void share_region(perf_link_t *link, perf_region_t *region)
 
 /* Spins, so that both ranks leave a barrier together. A target looks at the out-of-band channel
  * seldom, since that system call delays the operations that it serves. */
-static bool progress(void *argument)
+static bool progress(void)
 {
-    perf_link_t *link = argument;
-    for (int left = link->serving ? 10000 : 1; left > 0; left--)
-        ucp_worker_progress(link->worker);
+    for (int left = newest->serving ? 10000 : 1; left > 0; left--)
+        for (perf_link_t *link = newest; link; link = link->next)
+            ucp_worker_progress(link->worker);
     return true;
 }
 
@@ -146,7 +150,8 @@ bool perf_link_open(perf_link_t *link, const perf_link_options_t *options)
     }
     connect_to_peer(link, options->error_handling);
     perf_job.progress = progress;
-    perf_job.progress_argument = link;
+    link->next = newest;
+    newest = link;
     perf_link_flush(link);
     for (unsigned side = 0; side < PERF_SIDES; side++) {
         open_region(link, options, side);
@@ -167,7 +172,8 @@ void perf_link_close(perf_link_t *link)
     /* Everything has been delivered, so it is no failure if the peer closes first. */
     perf_wait(link->worker, ucp_ep_close_nbx(link->ep, &(ucp_request_param_t){ 0 }));
     perf_job_barrier();
-    perf_job.progress = NULL;
+    newest = link->next;
+    perf_job.progress = newest ? progress : NULL;
     for (unsigned side = 0; side < PERF_SIDES; side++) {
         if (link->regions[side].memh)
             perf_check(ucp_mem_unmap(link->context, link->regions[side].memh), "ucp_mem_unmap");

@@ -11,9 +11,10 @@ enum { PERF_SEND, PERF_RECEIVE, PERF_SIDES };
 
 typedef struct perf_link_options {
     uint64_t features;
-    ucs_thread_mode_t thread_mode;
+    unsigned thread_mode;
     ucs_memory_type_t memory[PERF_SIDES];
     size_t capacity;
+    bool wakeup;
     bool mapped;     /* ucp_mem_map allocates the buffers */
     bool registered; /* operations pass the buffers' handles */
     bool error_handling;
@@ -32,7 +33,8 @@ typedef struct perf_link {
     ucp_worker_h worker;
     ucp_ep_h ep;
     perf_region_t regions[PERF_SIDES];
-    bool serving; /* the peer's operations are being timed while this rank waits */
+    struct perf_link *next; /* of those that are open, all of which are driven in a barrier */
+    bool serving;           /* the peer's operations are being timed while this rank waits */
     bool closing;
 } perf_link_t;
 
@@ -44,7 +46,8 @@ ucs_status_t perf_wait(ucp_worker_h worker, ucs_status_ptr_t request);
 bool perf_link_create(perf_link_t *link, const perf_link_options_t *options);
 void perf_link_destroy(perf_link_t *link);
 
-/* Both ranks call these. Open returns false if either's library lacks the features. */
+/* Both ranks call these, and close the newest first. Open returns false if either's library lacks
+ * the features. */
 bool perf_link_open(perf_link_t *link, const perf_link_options_t *options);
 void perf_link_close(perf_link_t *link);
 

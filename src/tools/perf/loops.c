@@ -1,5 +1,4 @@
-/* The timed loops. Each is compiled once for each operation, and reads the clock only at its ends.
- */
+/* The timed loops, each compiled once for each operation. */
 #include "tools/perf/traffic.h"
 
 #include "tools/perf/cli.h"
@@ -146,6 +145,35 @@ static ucs_status_ptr_t receive_probed(perf_traffic_t *traffic, void *buffer, uc
     return ucp_tag_msg_recv_nbx(traffic->link.worker, buffer, side->count, message, &side->param);
 }
 
+/* Of data that the library has lent. */
+static void keep(perf_traffic_t *traffic, size_t offset, const void *data, size_t length)
+{
+    if (traffic->checking || traffic->options->copy)
+        perf_buffer_fill(&traffic->link.regions[PERF_RECEIVE].buffer, offset, length, data, length);
+}
+
+/* The library lends a stream's data in pieces of its own choice. */
+static void borrow_from_stream(perf_traffic_t *traffic, size_t offset)
+{
+    for (size_t part, end = offset + traffic->size; offset < end; offset += part) {
+        while (!traffic->stream_data) {
+            traffic->stream_data =
+                ucp_stream_recv_data_nb(traffic->link.ep, &traffic->stream_length);
+            traffic->stream_used = 0;
+            if (!traffic->stream_data && !ucp_worker_progress(traffic->link.worker))
+                idle(traffic);
+        }
+        if (UCS_PTR_IS_ERR(traffic->stream_data))
+            perf_check(UCS_PTR_STATUS(traffic->stream_data), "ucp_stream_recv_data_nb");
+        part = ucs_min(end - offset, traffic->stream_length - traffic->stream_used);
+        keep(traffic, offset, traffic->stream_data + traffic->stream_used, part);
+        if ((traffic->stream_used += part) == traffic->stream_length) {
+            ucp_stream_data_release(traffic->link.ep, traffic->stream_data);
+            traffic->stream_data = NULL;
+        }
+    }
+}
+
 UCS_INLINE void expect(perf_traffic_t *traffic, perf_operation_t operation)
 {
     perf_side_t *side = &traffic->sides[PERF_RECEIVE];
@@ -154,9 +182,12 @@ UCS_INLINE void expect(perf_traffic_t *traffic, perf_operation_t operation)
         side->outstanding++;
         return;
     }
-    void *buffer = next_buffer(traffic, side, &(size_t){ 0 });
+    size_t offset;
+    void *buffer = next_buffer(traffic, side, &offset);
     ucp_tag_t mask = traffic->options->wildcard ? 0 : UINT64_MAX;
-    if (operation == PERF_STREAM)
+    if (operation == PERF_STREAM && traffic->options->borrow)
+        borrow_from_stream(traffic, offset);
+    else if (operation == PERF_STREAM)
         track(side, ucp_stream_recv_nbx(traffic->link.ep, buffer, side->count,
                                         &traffic->stream_length, &side->param));
     else if (ucs_unlikely(traffic->options->probe))
@@ -185,8 +216,7 @@ static ucs_status_t am_arrived(void *argument, const void *header, size_t header
               ucp_am_recv_data_nbx(traffic->link.worker, data, buffer, side->count, &side->param));
         return UCS_INPROGRESS;
     }
-    if (traffic->checking || traffic->options->copy)
-        perf_buffer_fill(&side->region->buffer, offset, length, data, length);
+    keep(traffic, offset, data, length);
     return UCS_OK;
 }
 
@@ -220,6 +250,12 @@ void perf_loops_open(perf_traffic_t *traffic)
     }
 }
 
+UCS_INLINE void stamp(perf_traffic_t *traffic)
+{
+    if (ucs_unlikely(traffic->stamp))
+        *traffic->stamp++ = ucs_now();
+}
+
 static uint64_t finish(perf_traffic_t *traffic, uint64_t since)
 {
     wait_below(traffic, &traffic->sides[PERF_SEND], 1);
@@ -234,6 +270,7 @@ UCS_INLINE uint64_t ping_pong(perf_traffic_t *traffic, uint64_t count, perf_oper
 {
     uint64_t since = ucs_now();
     while (count-- > 0) {
+        stamp(traffic);
         if (traffic->initiates)
             issue(traffic, operation);
         expect(traffic, operation);
@@ -251,8 +288,10 @@ UCS_INLINE uint64_t one_way(perf_traffic_t *traffic, uint64_t count, perf_operat
         return 0;
     uint64_t since = ucs_now();
     while (count-- > 0) {
-        if (initiates)
+        if (initiates) {
             issue(traffic, operation);
+            stamp(traffic);
+        }
         if (receives)
             expect(traffic, operation);
     }
@@ -283,6 +322,7 @@ static uint64_t put_lat(perf_traffic_t *traffic, uint64_t count)
     char out = marker(traffic, PERF_SEND, count), in = marker(traffic, PERF_RECEIVE, count);
     uint64_t since = ucs_now();
     while (count-- > 0) {
+        stamp(traffic);
         out ^= 1;
         in ^= 1;
         if (traffic->initiates)
@@ -343,7 +383,7 @@ static _Noreturn void start_up(const perf_link_options_t *options, int report)
 static uint64_t startup(perf_traffic_t *traffic, uint64_t count)
 {
     perf_link_options_t options = traffic->options->link;
-    options.features |= UCP_FEATURE_TAG;
+    options.features = UCP_FEATURE_TAG;
     uint64_t total = 0, time = 0;
     while (traffic->initiates && count-- > 0) {
         int report[2], status;

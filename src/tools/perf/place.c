@@ -51,8 +51,6 @@ static int nth_cpu(cpu_set_t allowed, unsigned index)
 /* A list that is too short starts again. */
 static int listed_cpu(const char *cpus, unsigned index)
 {
-    if (strcmp(cpus, "none") == 0)
-        return -1;
     char *copy, *words[CPU_SETSIZE];
     size_t count = perf_split(cpus, ',', &copy, words, CPU_SETSIZE);
     int chosen = -1;
@@ -67,22 +65,14 @@ static int listed_cpu(const char *cpus, unsigned index)
 
 void perf_check_cpus(const char *cpus)
 {
-    listed_cpu(cpus, 0);
-}
-
-static void pin(int cpu)
-{
-    cpu_set_t set;
-    CPU_ZERO(&set);
-    CPU_SET(cpu, &set);
-    if (sched_setaffinity(0, sizeof(set), &set) != 0)
-        perf_die("rank %u cannot run on CPU %d: %s", perf_job.rank, cpu, strerror(errno));
+    if (strcmp(cpus, "none") != 0)
+        listed_cpu(cpus, 0);
 }
 
 static void note_place(unsigned rank, const place_t *place)
 {
     char cpu[48];
-    if (place->cpu >= 0)
+    if (place->cpu >= 0 && CPU_COUNT(&place->allowed) == 1)
         snprintf(cpu, sizeof(cpu), "CPU %d", place->cpu);
     else
         snprintf(cpu, sizeof(cpu), "any of %d CPUs", CPU_COUNT(&place->allowed));
@@ -90,11 +80,14 @@ static void note_place(unsigned rank, const place_t *place)
               *place->gpu ? ", " : "", place->gpu);
 }
 
-void perf_job_place(const char *cpus, ucs_memory_type_t memory)
+void perf_job_place(const char *cpus, unsigned threads, ucs_memory_type_t memory)
 {
     place_t own = { .pid = getpid(), .cpu = -1 }, *all = perf_alloc(perf_job.size, sizeof(*all));
     gethostname(own.host, sizeof(own.host) - 1);
-    sched_getaffinity(0, sizeof(own.allowed), &own.allowed);
+    static cpu_set_t given; /* before the first call narrowed it */
+    if (CPU_COUNT(&given) == 0)
+        sched_getaffinity(0, sizeof(given), &given);
+    own.allowed = given;
     perf_job_allgather(&own, all, sizeof(own));
 
     /* Only ranks with the same mask compete, so a launcher's binding is respected. */
@@ -106,14 +99,18 @@ void perf_job_place(const char *cpus, ucs_memory_type_t memory)
         rivals_before += rival && rank < perf_job.rank;
         rivals += rival;
     }
-    if (cpus)
-        own.cpu = listed_cpu(cpus, local_rank);
-    else if (rivals <= (unsigned)CPU_COUNT(&own.allowed))
-        own.cpu = nth_cpu(own.allowed, rivals_before);
     if (memory != UCS_MEMORY_TYPE_HOST)
         perf_select_gpu(memory, local_rank, own.gpu, sizeof(own.gpu));
-    if (own.cpu >= 0)
-        pin(own.cpu);
+    if (cpus ? strcmp(cpus, "none") != 0 : rivals * threads <= (unsigned)CPU_COUNT(&own.allowed)) {
+        CPU_ZERO(&own.allowed);
+        for (unsigned i = 0; i < threads; i++) {
+            own.cpu = cpus ? listed_cpu(cpus, local_rank * threads + i)
+                           : nth_cpu(given, rivals_before * threads + i);
+            CPU_SET(own.cpu, &own.allowed);
+        }
+    }
+    if (sched_setaffinity(0, sizeof(own.allowed), &own.allowed) != 0)
+        perf_die("rank %u cannot run on CPU %d: %s", perf_job.rank, own.cpu, strerror(errno));
 
     perf_job_allgather(&own, all, sizeof(own));
     for (unsigned rank = 0; rank < perf_job.size; rank++)

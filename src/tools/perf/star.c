@@ -1,4 +1,4 @@
-/* The channel through a star (ucs/star.h), and the ways of starting that use it. */
+/* How the ranks start, meet in a star (ucs/star.h), and leave. */
 #include "ucs/star.h"
 
 #include "tools/perf/cli.h"
@@ -24,16 +24,18 @@ static pthread_t watcher;
 static int stop_watching;
 static bool supervised;
 
-static void star_start(const void *mine, void *all, size_t size)
+void perf_job_allgather_start(const void *mine, void *all, size_t size)
 {
     pthread_mutex_lock(&lock);
     ucs_star_gather(star, mine, all, size);
     pthread_mutex_unlock(&lock);
 }
 
-static bool star_test(void)
+bool perf_job_allgather_test(bool nap)
 {
     pthread_mutex_lock(&lock);
+    if (nap)
+        ucs_star_nap(star, 1);
     ucs_status_t status = ucs_star_test(star);
     if (status < 0) {
         /* The parent knows the cause, and ends this process meanwhile. */
@@ -45,20 +47,17 @@ static bool star_test(void)
     return status == UCS_OK;
 }
 
-static void star_nap(void)
+int perf_job_finish(int status)
 {
-    pthread_mutex_lock(&lock);
-    ucs_star_nap(star, 1);
-    pthread_mutex_unlock(&lock);
-}
-
-/* No rank leaves the barrier before every watcher has stopped. */
-static void star_close(void)
-{
+    if (fflush(stdout) != 0 || ferror(stdout))
+        perf_die("cannot write the results to standard output");
+    perf_job.progress = NULL;
+    /* No rank leaves the barrier before every watcher has stopped. */
     eventfd_write(stop_watching, 1);
     pthread_join(watcher, NULL);
     perf_job_barrier();
     ucs_star_close(star);
+    return status;
 }
 
 /* Notices a lost rank even while this one spins in the library. */
@@ -67,18 +66,17 @@ static void *watch(void *unused)
     struct pollfd events[] = { { stop_watching, POLLIN }, { ucs_star_fd(star), POLLRDHUP } };
     while (!events[0].revents)
         if (poll(events, 2, -1) > 0 && events[1].revents)
-            star_test();
+            perf_job_allgather_test(false);
     return unused;
 }
 
 static void join(const ucs_star_params_t *params)
 {
-    static const perf_channel_t channel = { star_start, star_test, star_nap, star_close };
-    perf_job = (perf_job_t){ .rank = params->rank, .size = params->size, .channel = &channel };
+    perf_job = (perf_job_t){ .rank = params->rank, .size = params->size };
     star = ucs_star_open(params);
     if (!star)
         perf_die("out of memory");
-    for (uint64_t speak = ucs_now() + QUIET_SECONDS * UCS_SEC; !star_test(); ucs_star_nap(star, 10))
+    for (uint64_t speak = ucs_now() + QUIET_SECONDS * UCS_SEC; !perf_job_allgather_test(true);)
         if (params->early && ucs_now() > speak) {
             perf_warn("not all ranks are there yet; waiting for %d s", JOIN_SECONDS);
             speak = UINT64_MAX;

@@ -24,7 +24,7 @@ static void check(ucc_status_t status, const char *what)
 
 static ucc_status_t oob_start(void *mine, void *all, size_t size, void *info, void **request)
 {
-    perf_job.channel->start(mine, all, size);
+    perf_job_allgather_start(mine, all, size);
     *(bool *)info = false;
     *request = info;
     return UCC_OK;
@@ -33,9 +33,7 @@ static ucc_status_t oob_start(void *mine, void *all, size_t size, void *info, vo
 static ucc_status_t oob_test(void *request)
 {
     bool *done = request;
-    *done = *done || perf_job.channel->test();
-    if (!*done)
-        perf_job.channel->nap();
+    *done = *done || perf_job_allgather_test(false) || perf_job_allgather_test(true);
     return *done ? UCC_OK : UCC_INPROGRESS;
 }
 
@@ -45,9 +43,8 @@ static ucc_status_t oob_free(void *request)
     return UCC_OK;
 }
 
-static bool progress(void *unused)
+static bool progress(void)
 {
-    (void)unused;
     ucc_context_progress(context);
     return false;
 }

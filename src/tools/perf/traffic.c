@@ -7,6 +7,7 @@
 
 /* What the slots of a spread run may fill, and how large a message still gets two. */
 enum { SPREAD_BYTES = 2 << 20, LARGEST_PAIR = 64 << 20, MAX_MATCH_BYTES = 1 << 30 };
+enum { MOST_SAMPLES = 1 << 16 };
 
 static bool is_atomic(const perf_test_t *test)
 {
@@ -28,6 +29,8 @@ const char *perf_test_objection(const perf_test_t *test, const perf_traffic_opti
     if (test->pattern == PERF_STARTUP &&
         (options->link.memory[PERF_SEND] || options->link.memory[PERF_RECEIVE]))
         return "its processes could not use a GPU that this one has started";
+    if (test->pattern >= PERF_MATCH && (options->threads > 1 || options->percentile))
+        return "-T and -R are for latencies and streams";
     if (polls_memory && options->sleep)
         return "nothing would wake it from -E sleep";
     if (options->timing.rewrite && (test->operation >= PERF_GET || test->pattern >= PERF_MATCH))
@@ -54,42 +57,56 @@ static unsigned slots_for(const perf_traffic_t *traffic, size_t size)
     return ucs_min((size_t)traffic->window, ucs_max(SPREAD_BYTES / ucs_max(size, 1), 2));
 }
 
-perf_traffic_t *perf_traffic_open(const perf_test_t *test, const perf_traffic_options_t *options,
-                                  size_t largest)
+static bool open_thread(perf_traffic_t *traffic, size_t largest)
 {
-    perf_traffic_t *traffic = perf_alloc(1, sizeof(*traffic));
-    traffic->test = test;
-    traffic->options = options;
+    const perf_traffic_options_t *options = traffic->options;
+    const perf_test_t *test = traffic->test;
     traffic->window =
         options->window && test->pattern != PERF_PING_PONG ? options->window : test->window;
     traffic->initiates = perf_job.rank == perf_job.size - 1;
     traffic->responds = perf_job.rank == 0;
     if (test->pattern == PERF_STARTUP)
-        return traffic;
+        return true;
 
     perf_link_options_t link = options->link;
-    link.features |= features_of(test);
+    link.features = features_of(test);
     link.capacity = ucs_max(slots_for(traffic, largest) * largest,
                             ucs_max(2 * ucs_min(largest, LARGEST_PAIR), SPREAD_BYTES));
-    if (!perf_link_open(&traffic->link, &link)) {
-        free(traffic);
-        return NULL;
-    }
+    if (!perf_link_open(&traffic->link, &link))
+        return false;
     traffic->header = perf_alloc(options->header, 1);
     for (size_t at = 0; at < options->header; at++)
         traffic->header[at] = perf_mix(0, at);
     perf_loops_open(traffic);
-    return traffic;
+    return true;
 }
 
-void perf_traffic_close(perf_traffic_t *traffic)
+perf_traffic_t *perf_traffic_open(const perf_test_t *test, const perf_traffic_options_t *options,
+                                  size_t largest)
 {
-    if (traffic->link.ep)
-        perf_link_close(&traffic->link);
-    for (unsigned side = 0; side < PERF_SIDES; side++)
-        free(traffic->sides[side].iov);
-    free(traffic->header);
-    free(traffic);
+    perf_traffic_t *all = perf_alloc(options->threads, sizeof(*all));
+    for (unsigned i = 0; i < options->threads; i++) {
+        all[i].test = test;
+        all[i].options = options;
+        all[i].round = i;
+        if (!open_thread(&all[i], largest)) {
+            perf_traffic_close(all);
+            return NULL;
+        }
+    }
+    return all;
+}
+
+void perf_traffic_close(perf_traffic_t *all)
+{
+    for (perf_traffic_t *traffic = all + all->options->threads; traffic-- > all;) {
+        if (traffic->link.ep)
+            perf_link_close(&traffic->link);
+        for (unsigned side = 0; side < PERF_SIDES; side++)
+            free(traffic->sides[side].iov);
+        free(traffic->header);
+    }
+    free(all);
 }
 
 static void cut_into_pieces(const perf_traffic_t *traffic, perf_side_t *side)
@@ -168,7 +185,9 @@ static uint64_t check_messages(perf_traffic_t *traffic, uint64_t count)
     const perf_test_t *test = traffic->test;
     bool receives = test->pattern == PERF_PING_PONG ||
                     (test->operation == PERF_GET ? traffic->initiates : traffic->responds);
-    if (!receives || (test->operation == PERF_AM && !traffic->checking && !traffic->options->copy))
+    bool is_lent =
+        test->operation == PERF_AM || (test->operation == PERF_STREAM && traffic->options->borrow);
+    if (!receives || (is_lent && !traffic->checking && !traffic->options->copy))
         return 0;
     perf_side_t *side = &traffic->sides[PERF_RECEIVE];
     size_t size = traffic->size, slots = slots_used(traffic, count);
@@ -220,49 +239,88 @@ static uint64_t check_atomics(perf_traffic_t *traffic, uint64_t count)
            (has_reply && !is_word_after(traffic, &traffic->reply, count - 1));
 }
 
+static uint64_t run_loop(void *all, unsigned thread)
+{
+    perf_traffic_t *traffic = (perf_traffic_t *)all + thread;
+    return traffic->test->loop(traffic, traffic->count);
+}
+
 static uint64_t run(void *argument, uint64_t count)
 {
-    perf_traffic_t *traffic = argument;
-    const perf_test_t *test = traffic->test;
+    perf_traffic_t *all = argument, *end = all + all->options->threads;
+    const perf_test_t *test = all->test;
     if (test->pattern == PERF_STARTUP)
-        return test->loop(traffic, count);
+        return test->loop(all, count);
 
-    traffic->round = perf_mix(traffic->round, traffic->size);
-    traffic->spread = traffic->checking || traffic->options->timing.rewrite;
-    if (is_atomic(test))
-        prepare_atomics(traffic);
-    else
-        prepare_messages(traffic, count);
+    for (perf_traffic_t *traffic = all; traffic < end; traffic++) {
+        traffic->count = count;
+        traffic->round = perf_mix(traffic->round, traffic->size);
+        traffic->checking = all->checking;
+        traffic->spread = traffic->checking || traffic->options->timing.rewrite;
+        if (is_atomic(test))
+            prepare_atomics(traffic);
+        else
+            prepare_messages(traffic, count);
+    }
+    uint64_t time = perf_job_in_threads(end - all, run_loop, all);
+    end[-1].link.serving = test->operation >= PERF_PUT && !all->initiates;
     perf_job_barrier();
-    uint64_t time = test->loop(traffic, count);
-    traffic->link.serving = test->operation >= PERF_PUT && !traffic->initiates;
-    perf_job_barrier();
-    traffic->link.serving = false;
-    traffic->wrong +=
-        is_atomic(test) ? check_atomics(traffic, count) : check_messages(traffic, count);
+    end[-1].link.serving = false;
+    for (perf_traffic_t *traffic = all; traffic < end; traffic++)
+        all->wrong +=
+            is_atomic(test) ? check_atomics(traffic, count) : check_messages(traffic, count);
     return time;
 }
 
-perf_result_t perf_traffic_measure(perf_traffic_t *traffic, size_t size)
+static int ascending(const void *a, const void *b)
 {
-    const perf_timing_t *timing = &traffic->options->timing;
-    perf_pattern_t pattern = traffic->test->pattern;
-    traffic->size = size;
-    traffic->slots = slots_for(traffic, size);
-    traffic->wrong = 0;
-    describe_buffers(traffic);
+    return (*(const uint64_t *)a > *(const uint64_t *)b) -
+           (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+/* From a run of its own, since reading the clock slows each iteration. The first thread's count. */
+static uint64_t percentile(perf_traffic_t *all, uint64_t iterations)
+{
+    size_t count = ucs_min(iterations, MOST_SAMPLES);
+    uint64_t *times = all->stamp = perf_alloc(count + 1, sizeof(*times));
+    run(all, count + 1);
+    all->stamp = NULL;
+    for (size_t i = 0; i < count; i++)
+        times[i] = times[i + 1] - times[i];
+    qsort(times, count, sizeof(*times), ascending);
+    uint64_t time = times[(size_t)((count - 1) * all->options->percentile / 100)];
+    free(times);
+    return perf_job_max(all->initiates ? time : 0);
+}
+
+perf_result_t perf_traffic_measure(perf_traffic_t *all, size_t size)
+{
+    const perf_traffic_options_t *options = all->options;
+    perf_pattern_t pattern = all->test->pattern;
+    for (perf_traffic_t *traffic = all; traffic < all + options->threads; traffic++) {
+        traffic->size = size;
+        traffic->slots = slots_for(traffic, size);
+        traffic->wrong = 0;
+        describe_buffers(traffic);
+    }
 
     /* A window of different messages shows their order as well. */
-    traffic->checking = true;
-    run(traffic, pattern == PERF_ONE_WAY ? traffic->slots : 1);
-    traffic->checking = false;
+    all->checking = true;
+    run(all, pattern == PERF_ONE_WAY ? all->slots : 1);
+    all->checking = false;
 
-    uint64_t iterations = timing->iterations;
-    if (iterations == 0)
-        iterations = perf_job_calibrate(run, traffic, timing->budget);
-    if (timing->warmup)
-        run(traffic, timing->warmup);
-    double time = (double)perf_job_max(run(traffic, iterations)) / iterations;
-    time /= pattern == PERF_MATCH ? traffic->slots : pattern == PERF_PING_PONG ? perf_job.size : 1;
-    return (perf_result_t){ iterations, perf_job_sum(traffic->wrong), time };
+    perf_result_t result = { options->timing.iterations };
+    if (result.iterations == 0)
+        result.iterations = perf_job_calibrate(run, all, options->timing.budget);
+    if (options->timing.warmup)
+        run(all, options->timing.warmup);
+    double parts = pattern == PERF_MATCH       ? all->slots
+                   : pattern == PERF_PING_PONG ? perf_job.size
+                                               : 1;
+    result.nanoseconds = perf_job_max(run(all, result.iterations)) / parts / result.iterations;
+    if (options->percentile)
+        result.percentile = percentile(all, result.iterations) / parts;
+    for (unsigned i = 0; i < options->threads; i++)
+        result.wrong += perf_job_sum(all[i].wrong);
+    return result;
 }

@@ -7,21 +7,20 @@
 #include "tools/perf/link.h"
 
 #define PERF_MAX_PIECES 1024
-/* Message data repeats after this many bytes: a prime, so that no usual block size hides a shift.
- */
+/* Data repeats after this many bytes: a prime, so that no usual block size hides a shift. */
 #define PERF_TILE 8191
 
 typedef enum {
     PERF_TAG,
     PERF_TAG_SYNC,
     PERF_AM,
-    PERF_STREAM, /* two-sided */
-    PERF_PUT,
+    PERF_STREAM,
+    PERF_PUT, /* from here on, one-sided */
     PERF_GET,
-    PERF_ADD,
+    PERF_ADD, /* from here on, atomic */
     PERF_FADD,
     PERF_SWAP,
-    PERF_CSWAP /* atomic */
+    PERF_CSWAP
 } perf_operation_t;
 
 typedef enum { PERF_PING_PONG, PERF_ONE_WAY, PERF_MATCH, PERF_STARTUP } perf_pattern_t;
@@ -42,9 +41,11 @@ extern const perf_test_t perf_tests[17];
 typedef struct perf_traffic_options {
     perf_link_options_t link; /* without the features and capacity that a test needs */
     perf_timing_t timing;
-    unsigned window, depth;
+    uint64_t window, depth, threads;
+    double percentile; /* 0 for none */
     size_t header;
-    bool wildcard, probe, sleep, copy, iov[PERF_SIDES];
+    unsigned sleep, borrow, iov[PERF_SIDES];
+    bool wildcard, probe, copy;
     /* A message of any size is cut in the proportions of these. */
     size_t piece_count, pieces[PERF_MAX_PIECES], piece_total;
 } perf_traffic_options_t;
@@ -62,6 +63,7 @@ typedef struct perf_side {
     char tile[2 * PERF_TILE];
 } perf_side_t;
 
+/* One thread's. Each has a link of its own. */
 struct perf_traffic {
     perf_link_t link;
     const perf_test_t *test;
@@ -70,9 +72,11 @@ struct perf_traffic {
     int64_t window;
     unsigned slots;
     bool initiates, responds, spread, checking;
-    uint64_t round, wrong;
+    uint64_t round, wrong, count;
+    uint64_t *stamp; /* if set, where the time at which the next iteration starts is noted */
     uint64_t operand, reply; /* of atomics */
-    size_t stream_length;
+    size_t stream_length, stream_used;
+    char *stream_data; /* the library's, until all of it is used */
     char *header;
     perf_side_t sides[PERF_SIDES];
 };
@@ -90,11 +94,12 @@ void perf_loops_open(perf_traffic_t *traffic);
 const char *perf_test_objection(const perf_test_t *test, const perf_traffic_options_t *options,
                                 size_t size);
 
-/* Returns NULL if the library does not support the test. Each later size is at most `largest`. */
+/* Returns one for each thread, or NULL if the library does not support the test. Each later size is
+ * at most `largest`. */
 perf_traffic_t *perf_traffic_open(const perf_test_t *test, const perf_traffic_options_t *options,
                                   size_t largest);
 void perf_traffic_close(perf_traffic_t *traffic);
-/* The time is for one message, operation or match: half of a round trip. */
+/* The times are for one message, operation or match of one thread: half of a round trip. */
 perf_result_t perf_traffic_measure(perf_traffic_t *traffic, size_t size);
 
 #endif

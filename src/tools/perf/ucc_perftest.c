@@ -10,30 +10,30 @@
 #include <stdlib.h>
 
 enum { OUT_OF_PLACE, IN_PLACE, PLACES };
-enum { SIZES = PERF_LONG_ONLY, PLACE, ROUTE, REWRITE, CPUS, CSV };
+enum { ROUTE = PERF_LONG_ONLY, CPUS };
 
-typedef struct settings {
+static struct {
     /* What all ranks must agree on. */
     struct {
         uint64_t collectives, types, operators, places; /* one bit for each row of the table */
-        unsigned root;
+        uint64_t root;
         bool persistent, triggered;
         perf_timing_t timing;
     } test;
     perf_sizes_t sizes;
 
-    size_t first, last, step;
+    size_t first, last, step; /* SIZE_MAX unless given */
     double factor;
-    unsigned ranks;
+    uint64_t ranks;
     ucs_memory_type_t memory;
     const char *algorithm, *cpus;
-    bool has_range, csv;
-} settings_t;
+    bool csv;
+} settings;
 
-typedef struct totals {
+static struct {
     uint64_t wrong, unsupported, cells;
     double bus_bandwidth;
-} totals_t;
+} totals;
 
 static const char *const place_names[] = { "out", "in" };
 
@@ -50,149 +50,115 @@ static const char usage[] =
     "3 if the library does not support a call.\n";
 
 static const perf_option_t options[] = {
-    { 'n', "ranks", "N", "start N ranks on this host (2)" },
-    { 'c', "collective", "LIST",
+    { 'n', "ranks", "N", "start N ranks on this host (2)", .count = &settings.ranks, 1,
+      PERF_MAX_LOCAL_RANKS },
+    { 'c',
+      "collective",
+      "LIST",
       "all, or some of: allgather[v], allreduce (default),\nalltoall[v], barrier, bcast, fanin, "
-      "fanout,\ngather[v], reduce, reduce_scatter[v], scatter[v]" },
-    { 'd', "type", "LIST",
+      "fanout,\ngather[v], reduce, reduce_scatter[v], scatter[v]",
+      .choices = &settings.test.collectives,
+      { PERF_ROWS(perf_collectives) } },
+    { 'd',
+      "type",
+      "LIST",
       "all, or some of: [u]int8 to [u]int128, [b]float16,\nfloat32 (default), float64, float128, "
-      "and those\nthree with _complex" },
-    { 'o', "operator", "LIST",
+      "and those\nthree with _complex",
+      .choices = &settings.test.types,
+      { PERF_ROWS(perf_types) } },
+    { 'o',
+      "operator",
+      "LIST",
       "all, or some of: sum (default), prod, max, min, land,\nlor, lxor, band, bor, bxor, maxloc, "
-      "minloc, avg" },
+      "minloc, avg",
+      .choices = &settings.test.operators,
+      { PERF_ROWS(perf_operators) } },
     { 'm', "memory", "TYPE", "host (default), cuda[-managed] or rocm[-managed]" },
-    { 'b', "min", "SIZE", "smallest block, in bytes (8)" },
-    { 'e', "max", "SIZE", "largest block (16M)" },
+    { 'b', "min", "SIZE", "smallest block, in bytes (8)", .bytes = &settings.first },
+    { 'e', "max", "SIZE", "largest block (16M)", .bytes = &settings.last },
     { 'f', "factor", "F", "multiply the size by F at each step (2)" },
-    { 'i', "step", "SIZE", "add SIZE at each step instead" },
-    { SIZES, "sizes", "LIST", "in place of those four: 8,100,1k:1M,2M:64M:x4,1k:8k:+1k" },
-    { 'a', "algorithm", "NAME", "the library's algorithm, by name or number" },
+    { 'i', "step", "SIZE", "add SIZE at each step instead", .bytes = &settings.step },
+    { 0, "sizes", "LIST", "in place of those four: 8,100,1k:1M,2M:64M:x4,1k:8k:+1k",
+      .sizes = &settings.sizes },
+    { 'a', "algorithm", "NAME", "the library's algorithm, by name or number",
+      .text = &settings.algorithm },
     { ROUTE, "route", "NAME",
       "post on a GPU stream, by 0 auto, 1 one_shot, 2 two_shot,\n3 direct, 4 lead or 5 relay" },
-    { 'r', "root", "RANK", "the root, where there is one (0)" },
-    { PLACE, "place", "LIST", "out, in, or all (default)" },
-    { 'p', "persistent", NULL, "initialise once; time only post and wait" },
-    { REWRITE, "rewrite", NULL, "write the input again before each call, untimed" },
-    { 'N', "iterations", "N", "timed calls of each size (as many as fill --time)" },
-    { 't', "time", "SECONDS", "how long to time each size (0.04)" },
-    { 'w', "warmup", "N", "untimed calls before them (2)" },
+    { 'r', "root", "RANK", "the root, where there is one (0)", .count = &settings.test.root, 0,
+      PERF_MAX_RANKS - 1 },
+    { 0,
+      "place",
+      "LIST",
+      "out, in, or all (default)",
+      .choices = &settings.test.places,
+      { PERF_ROWS(place_names) } },
+    { 'p', "persistent", NULL, "initialise once; time only post and wait",
+      &settings.test.persistent },
+    { 0, "rewrite", NULL, "write the input again before each call, untimed",
+      &settings.test.timing.rewrite },
+    { 'N', "iterations", "N", "timed calls of each size (as many as fill --time)",
+      .count = &settings.test.timing.iterations, 1, PERF_MAX_ITERATIONS },
+    { 't', "time", "SECONDS", "how long to time each size (0.04)",
+      .nanoseconds = &settings.test.timing.budget },
+    { 'w', "warmup", "N", "untimed calls before them (2)", .count = &settings.test.timing.warmup, 0,
+      PERF_MAX_ITERATIONS },
     { CPUS, "cpus", "LIST", "a CPU for each local rank, or none (a core each)" },
-    { CSV, "csv", NULL, "write CSV, and the description to standard error" },
+    { 0, "csv", NULL, "write CSV, and the description to standard error", &settings.csv },
     { 0 }
 };
 
-static void apply_range(settings_t *settings, int key, const char *value)
+static void apply(void *unused, int key, const char *value)
 {
-    settings->has_range = true;
-    if (key == 'b')
-        settings->first = perf_parse_bytes(value);
-    else if (key == 'e')
-        settings->last = perf_parse_bytes(value);
-    else if (key == 'f')
-        settings->factor = perf_parse_real(value, 1.001, 1e6);
-    else if ((settings->step = perf_parse_bytes(value)) == 0)
-        perf_refuse("the step must be above 0");
-}
-
-static void apply(void *argument, int key, const char *value)
-{
-    settings_t *settings = argument;
-    switch (key) {
-    case 'n':
-        settings->ranks = perf_parse_count(value, 1, PERF_MAX_LOCAL_RANKS);
-        break;
-    case 'c':
-        settings->test.collectives = perf_parse_names(value, PERF_NAMES(perf_collectives));
-        break;
-    case 'd':
-        settings->test.types = perf_parse_names(value, PERF_NAMES(perf_types));
-        break;
-    case 'o':
-        settings->test.operators = perf_parse_names(value, PERF_NAMES(perf_operators));
-        break;
-    case 'm':
-        settings->memory = perf_parse_memory(value);
-        break;
-    case SIZES:
-        perf_sizes_parse(&settings->sizes, value);
-        break;
-    case 'a':
-        if (!*value || strpbrk(value, ":#@, "))
-            perf_refuse("'%s' is not the name or number of an algorithm", value);
-        settings->algorithm = value;
-        break;
-    case 'r':
-        settings->test.root = perf_parse_count(value, 0, PERF_MAX_RANKS - 1);
-        break;
-    case ROUTE:
-        settings->test.triggered = true;
-        setenv("UCC_GPU_ROUTE",
-               route_names[isdigit((unsigned char)*value)
-                               ? perf_parse_count(value, 0, PERF_COUNT_OF(route_names) - 1)
-                               : perf_parse_name(value, PERF_NAMES(route_names))],
-               1);
-        break;
-    case PLACE:
-        settings->test.places = perf_parse_names(value, PERF_NAMES(place_names));
-        break;
-    case 'p':
-        settings->test.persistent = true;
-        break;
-    case REWRITE:
-        settings->test.timing.rewrite = true;
-        break;
-    case 'N':
-        settings->test.timing.iterations = perf_parse_count(value, 1, PERF_MAX_ITERATIONS);
-        break;
-    case 't':
-        settings->test.timing.budget = perf_parse_seconds(value);
-        break;
-    case 'w':
-        settings->test.timing.warmup = perf_parse_count(value, 0, PERF_MAX_ITERATIONS);
-        break;
-    case CPUS:
-        perf_check_cpus(settings->cpus = value);
-        break;
-    case CSV:
-        settings->csv = true;
-        break;
-    default:
-        apply_range(settings, key, value);
+    (void)unused;
+    if (key == 'm') {
+        settings.memory = perf_parse_memory(value);
+    } else if (key == 'f') {
+        settings.factor = perf_parse_real(value, 1.001, 1e6);
+    } else if (key == CPUS) {
+        perf_check_cpus(settings.cpus = value);
+    } else {
+        settings.test.triggered = true;
+        unsigned route = isdigit((unsigned char)*value)
+                             ? perf_parse_count(value, 0, PERF_COUNT_OF(route_names) - 1)
+                             : perf_parse_name(value, PERF_NAMES(route_names));
+        setenv("UCC_GPU_ROUTE", route_names[route], 1);
     }
 }
 
-static void choose_sizes(settings_t *settings)
+static void choose_sizes(void)
 {
-    if (settings->sizes.count && settings->has_range)
+    bool steps = settings.step != SIZE_MAX;
+    if (settings.sizes.count &&
+        (steps || settings.factor || (settings.first & settings.last) != SIZE_MAX))
         perf_refuse("--sizes cannot be combined with -b, -e, -f or -i");
-    if (settings->step && settings->factor)
-        perf_refuse("give the step as a factor (-f) or in bytes (-i), not both");
-    if (settings->sizes.count)
+    if (steps && (settings.factor || !settings.step))
+        perf_refuse("give the step as a factor (-f) or in bytes above 0 (-i), not both");
+    if (settings.sizes.count)
         return;
     /* A limit that was not given makes way for the one that was. */
-    size_t first = settings->first != SIZE_MAX ? settings->first : ucs_min(8, settings->last);
-    size_t last = settings->last != SIZE_MAX ? settings->last : ucs_max(first, 16 << 20);
-    double factor = settings->factor ? settings->factor : settings->step ? 1 : 2;
-    perf_sizes_add(&settings->sizes, first, last, factor, settings->step);
+    size_t first = settings.first != SIZE_MAX ? settings.first : ucs_min(8, settings.last);
+    size_t last = settings.last != SIZE_MAX ? settings.last : ucs_max(first, 16 << 20);
+    double factor = settings.factor ? settings.factor : steps ? 1 : 2;
+    perf_sizes_add(&settings.sizes, first, last, factor, steps ? settings.step : 0);
 }
 
 /* Among several, pairs of type and operator that mean nothing are left out. */
-static uint64_t operators_on(const settings_t *settings, const perf_type_t *type)
+static uint64_t operators_on(const perf_type_t *type)
 {
     uint64_t defined = 0;
-    ucs_for_each_bit (op, settings->test.operators)
+    ucs_for_each_bit (op, settings.test.operators)
         defined |= (uint64_t)(perf_operators[op].kinds >> type->kind & 1) << op;
     return defined;
 }
 
-static void check_operators(const settings_t *settings)
+static void check_operators(void)
 {
-    ucs_for_each_bit (type, settings->test.types)
-        if (operators_on(settings, &perf_types[type]))
+    ucs_for_each_bit (type, settings.test.types)
+        if (operators_on(&perf_types[type]))
             return;
     perf_refuse("the operator %s is not defined on the type %s",
-                perf_operators[__builtin_ctzll(settings->test.operators)].name,
-                perf_types[__builtin_ctzll(settings->test.types)].name);
+                perf_operators[__builtin_ctzll(settings.test.operators)].name,
+                perf_types[__builtin_ctzll(settings.test.types)].name);
 }
 
 /* Upstream would apply UCC_TUNE to all its components, which then reject each other's names. */
@@ -202,21 +168,22 @@ static const char *tune_setting(void)
     return library && dlsym(library, "weft_ucc_context_create") ? "UCC_TUNE" : "UCC_TL_UCP_TUNE";
 }
 
-static void choose_algorithm(const settings_t *settings)
+static void choose_algorithm(void)
 {
     char tune[256];
-    if (__builtin_popcountll(settings->test.collectives) != 1)
+    if (!*settings.algorithm || strpbrk(settings.algorithm, ":#@, "))
+        perf_refuse("-a/--algorithm: '%s' is not a name or number", settings.algorithm);
+    if (__builtin_popcountll(settings.test.collectives) != 1)
         perf_refuse("-a/--algorithm needs exactly one collective");
     snprintf(tune, sizeof(tune), "%s:@%.200s",
-             perf_collectives[__builtin_ctzll(settings->test.collectives)].name,
-             settings->algorithm);
+             perf_collectives[__builtin_ctzll(settings.test.collectives)].name, settings.algorithm);
     setenv(tune_setting(), tune, 1);
 }
 
-static void check_root(const settings_t *settings, unsigned ranks)
+static void check_root(unsigned ranks)
 {
-    if (settings->test.root >= ranks)
-        perf_refuse("-r/--root: there is no rank %u among %u", settings->test.root, ranks);
+    if (settings.test.root >= ranks)
+        perf_refuse("-r/--root: there is no rank %" PRIu64 " among %u", settings.test.root, ranks);
 }
 
 static void join_by_address(char **operands)
@@ -232,26 +199,26 @@ static void join_by_address(char **operands)
     free(name);
 }
 
-static void start_ranks(const settings_t *settings, int count, char **operands)
+static void start_ranks(int count, char **operands)
 {
-    if (count != 0 && (count != 3 || settings->ranks))
+    if (count != 0 && (count != 3 || settings.ranks))
         perf_refuse("unexpected '%s': give either -n or IP:PORT RANK NRANKS", operands[0]);
     if (count == 3) {
         join_by_address(operands);
-    } else if (!settings->ranks && getenv("PMIX_RANK")) {
+    } else if (!settings.ranks && getenv("PMIX_RANK")) {
         perf_job_join_pmix();
     } else {
-        unsigned ranks = settings->ranks ? settings->ranks : 2;
-        check_root(settings, ranks);
+        unsigned ranks = settings.ranks ? settings.ranks : 2;
+        check_root(ranks);
         perf_job_fork(ranks);
     }
-    check_root(settings, perf_job.size);
+    check_root(perf_job.size);
 
     uint64_t digest = 0;
-    for (size_t i = 0; i < sizeof(settings->test); i++)
-        digest = perf_mix(digest, ((const uint8_t *)&settings->test)[i]);
-    for (size_t i = 0; i < settings->sizes.count; i++)
-        digest = perf_mix(digest, settings->sizes.bytes[i]);
+    for (size_t i = 0; i < sizeof(settings.test); i++)
+        digest = perf_mix(digest, ((const uint8_t *)&settings.test)[i]);
+    for (size_t i = 0; i < settings.sizes.count; i++)
+        digest = perf_mix(digest, settings.sizes.bytes[i]);
     if (perf_job_max(digest) != ~perf_job_max(~digest))
         perf_refuse("the ranks were started with different options");
 }
@@ -272,8 +239,7 @@ static void print_heading(const perf_call_t *call, const char *title, unsigned p
     printf("\n");
 }
 
-static void report(const settings_t *settings, const perf_call_t *call, const perf_result_t *result,
-                   totals_t *totals)
+static void report(const perf_call_t *call, const perf_result_t *result)
 {
     const perf_collective_t *collective = call->collective;
     size_t bytes = call->block * perf_data_size(&call->data);
@@ -281,13 +247,13 @@ static void report(const settings_t *settings, const perf_call_t *call, const pe
     double bus = bandwidth;
     if (collective->passes)
         bus *= collective->passes * (perf_job.size - 1.0) / perf_job.size;
-    totals->wrong += result->wrong;
-    totals->bus_bandwidth += bus;
-    totals->cells++;
-    if (perf_job.rank == 0 && settings->csv)
+    totals.wrong += result->wrong;
+    totals.bus_bandwidth += bus;
+    totals.cells++;
+    if (perf_job.rank == 0 && settings.csv)
         printf("%s,%s,%s,%s,%u,%s,%zu,%.4f,%.6g,%.6g,%" PRIu64 ",%" PRIu64 "\n", collective->name,
                collective->input == PERF_NONE ? "" : call->data.type->name,
-               call->data.op ? call->data.op->name : "", ucs_memory_type_name(settings->memory),
+               call->data.op ? call->data.op->name : "", ucs_memory_type_name(settings.memory),
                perf_job.size, place_names[call->in_place], bytes, result->nanoseconds / 1000,
                bandwidth, bus, result->wrong, result->iterations);
     else if (perf_job.rank == 0)
@@ -296,17 +262,16 @@ static void report(const settings_t *settings, const perf_call_t *call, const pe
 }
 
 /* One line of the table. Returns the places that the library refused. */
-static unsigned run_size(const settings_t *settings, perf_call_t model, const char *title,
-                         unsigned places, unsigned refused, totals_t *totals)
+static unsigned run_size(perf_call_t model, const char *title, unsigned places, unsigned refused)
 {
     perf_call_t calls[PLACES] = { model, model };
     perf_result_t results[PLACES] = { 0 };
     ucs_for_each_bit (place, places & ~refused) {
         calls[place].in_place = place == IN_PLACE;
         perf_call_open(&calls[place]);
-        if (!perf_team_measure(&calls[place], &settings->test.timing, &results[place])) {
+        if (!perf_team_measure(&calls[place], &settings.test.timing, &results[place])) {
             refused |= 1u << place;
-            totals->unsupported++;
+            totals.unsupported++;
             if (perf_job.rank == 0)
                 perf_warn("not supported by this library: %s%s", title,
                           place == IN_PLACE ? ", in place" : "");
@@ -314,12 +279,12 @@ static unsigned run_size(const settings_t *settings, perf_call_t model, const ch
         perf_call_close(&calls[place]);
     }
 
-    bool prints = perf_job.rank == 0 && !settings->csv && refused != places;
+    bool prints = perf_job.rank == 0 && !settings.csv && refused != places;
     if (prints)
         printf("%12zu", model.block * perf_data_size(&model.data));
     ucs_for_each_bit (place, places) {
         if (results[place].iterations)
-            report(settings, &calls[place], &results[place], totals);
+            report(&calls[place], &results[place]);
         else if (prints)
             printf("  %12s %10s %10s %7s", "-", "-", "-", "-");
     }
@@ -329,57 +294,53 @@ static unsigned run_size(const settings_t *settings, perf_call_t model, const ch
     return refused;
 }
 
-static void run_sizes(const settings_t *settings, perf_call_t model, totals_t *totals)
+static void run_sizes(perf_call_t model)
 {
     bool has_data = model.collective->input != PERF_NONE;
     char title[128];
     snprintf(title, sizeof(title), has_data ? "%s of %s%s%s in %s memory" : "%s",
              model.collective->name, model.data.type->name, model.data.op ? " by " : "",
-             model.data.op ? model.data.op->name : "", ucs_memory_type_name(settings->memory));
+             model.data.op ? model.data.op->name : "", ucs_memory_type_name(settings.memory));
     unsigned refused = 0, places = perf_collective_has_in_place(model.collective)
-                                       ? settings->test.places
+                                       ? settings.test.places
                                        : 1u << OUT_OF_PLACE;
-    if (perf_job.rank == 0 && !settings->csv)
+    if (perf_job.rank == 0 && !settings.csv)
         print_heading(&model, title, places);
 
     /* A size is rounded up to whole elements; sizes that become equal run once. */
     size_t size = perf_data_size(&model.data), previous = SIZE_MAX;
-    for (size_t i = 0; i < settings->sizes.count; previous = model.block, i++) {
-        model.block = has_data ? (settings->sizes.bytes[i] + size - 1) / size : 0;
+    for (size_t i = 0; i < settings.sizes.count; previous = model.block, i++) {
+        model.block = has_data ? (settings.sizes.bytes[i] + size - 1) / size : 0;
         if (model.block != previous)
-            refused = run_size(settings, model, title, places, refused, totals);
+            refused = run_size(model, title, places, refused);
     }
 }
 
-static void run_operators(const settings_t *settings, perf_call_t model, totals_t *totals)
+static void run_type(perf_call_t model, const perf_type_t *type)
 {
-    ucs_for_each_bit (op, operators_on(settings, model.data.type)) {
-        model.data.op = &perf_operators[op];
-        run_sizes(settings, model, totals);
+    bool reduces = model.collective->flags & PERF_REDUCES;
+    model.data.type = type;
+    ucs_for_each_bit (op, reduces ? operators_on(type) : 1) {
+        model.data.op = reduces ? &perf_operators[op] : NULL;
+        run_sizes(model);
     }
 }
 
-static void run_collective(const settings_t *settings, const perf_collective_t *collective,
-                           totals_t *totals)
+static void run_collective(const perf_collective_t *collective)
 {
-    size_t capacity = ucs_align_up(settings->sizes.largest, PERF_MAX_ELEMENT) *
+    size_t capacity = ucs_align_up(settings.sizes.largest, PERF_MAX_ELEMENT) *
                           perf_collective_blocks(collective) +
                       PERF_GUARD;
-    perf_buffer_t source = perf_buffer_alloc(settings->memory, capacity);
-    perf_buffer_t destination = perf_buffer_alloc(settings->memory, capacity);
+    perf_buffer_t source = perf_buffer_alloc(settings.memory, capacity);
+    perf_buffer_t destination = perf_buffer_alloc(settings.memory, capacity);
     perf_call_t model = { .collective = collective,
                           .data.ranks = perf_job.size,
-                          .root = settings->test.root,
-                          .persistent = settings->test.persistent,
+                          .root = settings.test.root,
+                          .persistent = settings.test.persistent,
                           .source = &source,
                           .destination = &destination };
-    ucs_for_each_bit (type, collective->input == PERF_NONE ? 1 : settings->test.types) {
-        model.data.type = &perf_types[type];
-        if (collective->flags & PERF_REDUCES)
-            run_operators(settings, model, totals);
-        else
-            run_sizes(settings, model, totals);
-    }
+    ucs_for_each_bit (type, collective->input == PERF_NONE ? 1 : settings.test.types)
+        run_type(model, &perf_types[type]);
     /* A peer may have this memory open until its own call has ended. */
     perf_job_barrier();
     perf_buffer_free(&source);
@@ -388,36 +349,33 @@ static void run_collective(const settings_t *settings, const perf_collective_t *
 
 int main(int argc, char **argv)
 {
-    static settings_t settings;
-    settings.first = settings.last = SIZE_MAX;
-    settings.test.timing.budget = 40 * UCS_MSEC;
-    settings.test.timing.warmup = 2;
-    apply(&settings, 'c', "allreduce");
-    apply(&settings, 'd', "float32");
-    apply(&settings, 'o', "sum");
-    apply(&settings, PLACE, "all");
-    int operand = perf_parse(&(perf_cli_t){ usage, options, apply }, &settings, argc, argv);
-    choose_sizes(&settings);
-    check_operators(&settings);
+    settings.first = settings.last = settings.step = SIZE_MAX;
+    settings.test.timing = (perf_timing_t){ .budget = 40 * UCS_MSEC, .warmup = 2 };
+    settings.test.collectives = perf_parse_names("allreduce", PERF_NAMES(perf_collectives));
+    settings.test.types = perf_parse_names("float32", PERF_NAMES(perf_types));
+    settings.test.operators = perf_parse_names("sum", PERF_NAMES(perf_operators));
+    settings.test.places = 1 << OUT_OF_PLACE | 1 << IN_PLACE;
+    int operand = perf_parse(&(perf_cli_t){ usage, options, apply }, NULL, argc, argv);
+    choose_sizes();
+    check_operators();
     if (settings.test.triggered && (settings.memory == UCS_MEMORY_TYPE_HOST || settings.algorithm))
         perf_refuse("--route needs GPU memory (-m), and cannot be combined with -a");
     if (settings.algorithm)
-        choose_algorithm(&settings);
+        choose_algorithm();
 
-    start_ranks(&settings, argc - operand, argv + operand);
+    start_ranks(argc - operand, argv + operand);
     if (perf_job.rank == 0)
         perf_job.notes = settings.csv ? stderr : stdout;
     perf_note_library("ucc_context_create", ucc_get_version_string());
-    perf_job_place(settings.cpus, settings.memory);
+    perf_job_place(settings.cpus, 1, settings.memory);
     perf_team_open();
     if (settings.test.triggered)
         perf_team_use_stream(settings.memory);
     if (perf_job.rank == 0 && settings.csv)
         puts("collective,type,operator,memory,ranks,place,bytes,time_us,algorithm_gb_s,bus_gb_s,"
              "wrong,iterations");
-    totals_t totals = { 0 };
     ucs_for_each_bit (row, settings.test.collectives)
-        run_collective(&settings, &perf_collectives[row], &totals);
+        run_collective(&perf_collectives[row]);
     perf_team_close();
 
     if (totals.cells)

@@ -22,7 +22,7 @@ unsigned number_in(const char *name)
 /* As late as can be, so that a program may initialise MPI first. */
 void join()
 {
-    if (!perf_job.channel)
+    if (!perf_job.size)
         perf_job_join_pmix();
 }
 
