@@ -333,12 +333,13 @@ UCS_INLINE ucc_origin_t origin_of(const side_t *side)
 UCS_INLINE ucc_status_t read_call(const ucc_coll_args_t *args, ucc_request_t *request,
                                   unsigned kind)
 {
+    ucc_collective_t *collective = ucc_collective_of(request);
     const ucc_team_t *team = request->team;
     uint64_t root = kind & UCC_ROOTED ? args->root : 0;
     if (root >= team->size)
         return refuse("a team of %u ranks has no root %zu", team->size, (size_t)root);
     if (kind & UCC_VARIES && team->size > UCC_FEW_RANKS &&
-        !(request->tables = malloc(2 * sizeof(ucc_range_t) * team->size)))
+        !(collective->tables = malloc(2 * sizeof(ucc_range_t) * team->size)))
         return UCC_ERR_NO_MEMORY;
 
     reader_t reader = { args,
@@ -346,9 +347,9 @@ UCS_INLINE ucc_status_t read_call(const ucc_coll_args_t *args, ucc_request_t *re
                         kind,
                         team->rank,
                         team->size,
-                        request->tables ? request->tables : request->few_tables,
+                        collective->tables ? collective->tables : collective->few_tables,
                         request->context->under_open_mpi,
-                        &request->recipe };
+                        &collective->recipe };
     const side_t *src = &reader.src, *dst = &reader.dst;
     ucc_status_t status = read_sides(&reader, root == team->rank);
     if (status == UCC_OK)

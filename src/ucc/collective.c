@@ -20,7 +20,7 @@
 static UCS_COLD ucc_status_t read_for_subset(ucc_coll_args_t args, ucc_request_t *request)
 {
     ucc_team_t *team = request->team;
-    ucc_recipe_void(&request->recipe);
+    ucc_recipe_void(&ucc_collective_of(request)->recipe);
     ucc_status_t status = ucc_subset_for(team, &args, &request->team);
     if (status != UCC_OK)
         return status;
@@ -36,7 +36,7 @@ static ucc_status_t read_arguments(const ucc_coll_args_t *args, ucc_request_t *r
         if (!(args->timeout >= 0))
             return refuse("a time-out cannot be %g seconds", args->timeout);
         request->timeout = ucs_min(args->timeout, MAX_TIMEOUT);
-        ucc_recipe_void(&request->recipe);
+        ucc_recipe_void(&ucc_collective_of(request)->recipe);
     }
     if (ucs_unlikely(args->mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET))
         return read_for_subset(*args, request);
@@ -62,7 +62,7 @@ static ucc_request_t **spare_for(ucc_context_t *context, unsigned kind)
 
 static UCS_COLD void discard(ucc_request_t *request)
 {
-    free(request->tables);
+    free(ucc_collective_of(request)->tables);
     if (request->detour)
         ucc_detour_close(request->detour);
     ucs_pool_put(request);
@@ -72,7 +72,7 @@ UCS_INLINE void release(ucc_request_t *request)
 {
     ucc_request_t **spare = spare_for(request->context, request->call.kind);
     request->team = NULL;
-    if (ucs_unlikely(*spare || request->tables || request->detour))
+    if (ucs_unlikely(*spare || ucc_collective_of(request)->tables || request->detour))
         discard(request);
     else
         *spare = request;
@@ -81,7 +81,7 @@ UCS_INLINE void release(ucc_request_t *request)
 static __attribute__((noinline)) ucc_status_t prepare(const ucc_coll_args_t *args, ucc_team_t *team,
                                                       ucc_request_t *request)
 {
-    request->tables = NULL;
+    ucc_collective_of(request)->tables = NULL;
     request->detour = NULL;
     if (ucs_unlikely(team->roll_call || (team->join.handle.status != UCC_OK && !team->is_late)))
         return refuse("the team is not ready; ucc_team_create_test must first return UCC_OK");
@@ -90,7 +90,7 @@ static __attribute__((noinline)) ucc_status_t prepare(const ucc_coll_args_t *arg
     ucc_context_t *context = request->context = team->context;
     if (context->under_open_mpi && ucc_open_mpi_may_be_unordered(args))
         return ucc_decline("Open MPI makes calls like it in an order that differs between ranks");
-    ucc_recipe_begin(&request->recipe, args, team, team->node.key);
+    ucc_recipe_begin(&ucc_collective_of(request)->recipe, args, team, team->node.key);
     ucc_status_t status = read_arguments(args, request);
     if (status != UCC_OK)
         return status;
@@ -117,7 +117,8 @@ ucc_status_t ucc_collective_init(ucc_coll_args_t *args, ucc_coll_req_h *handle, 
     ucc_context_lock(context);
     ucc_request_t **spare = spare_for(context, args->coll_type);
     ucc_request_t *request = *spare ? *spare : ucs_pool_get(&context->requests);
-    bool repeats = *spare && ucc_recipe_holds(&request->recipe, args, team, team->node.key);
+    bool repeats =
+        *spare && ucc_recipe_holds(&ucc_collective_of(request)->recipe, args, team, team->node.key);
     ucc_status_t status = UCC_ERR_NO_MEMORY;
     *spare = NULL;
     if (ucs_likely(request)) {

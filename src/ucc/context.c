@@ -1,5 +1,6 @@
 #include "ucc/context.h"
 
+#include "ucc/arguments.h"
 #include "ucc/engine.h"
 #include "ucc/lib.h"
 #include "ucc/select.h"
@@ -47,7 +48,7 @@ static ucc_status_t context_open(ucc_context_t *context, const ucc_config_t *con
                             &context->peers, &context->groups };
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         ucs_list_init(lists[i]);
-    ucs_pool_open(&context->requests, sizeof(ucc_request_t), NULL, NULL);
+    ucs_pool_open(&context->requests, sizeof(ucc_collective_t), NULL, NULL);
     pthread_mutex_init(&context->lock, NULL);
 
     ucc_status_t status = apply_settings(context, config);
@@ -77,7 +78,7 @@ static void context_close(ucc_context_t *context)
     pthread_mutex_destroy(&context->lock);
     ucc_gpu_room_free(&context->staging.spare);
     free(context->scratch);
-    free(context->spare_room.address);
+    ucc_runners_close(context);
     free(context->tune);
     free(context->world);
     free(context);

@@ -41,11 +41,6 @@ struct ucc_peer {
 /* How the ranks of a host compare with its processors. Later ones are worse. */
 typedef enum { UCC_LOAD_FITS, UCC_LOAD_OVER_QUOTA, UCC_LOAD_CROWDED } ucc_load_t;
 
-typedef struct ucc_room {
-    char *address; /* allocated, or NULL */
-    size_t bytes;
-} ucc_room_t;
-
 struct ucc_context {
     ucs_list_t busy_teams; /* those with requests in their queue */
     ucs_list_t finished;   /* requests whose callback has yet to run */
@@ -64,9 +59,10 @@ struct ucc_context {
     const struct ucc_wire *wire;
     struct ucc_control *control;
     struct ucc_tune *tune;
-    uint64_t warned_rows;  /* those that it asked for in vain */
-    ucc_room_t spare_room; /* for whichever team next follows a long plan */
-    void *scratch;         /* for use within one call of an algorithm; NULL until then */
+    uint64_t warned_rows;       /* those that it asked for in vain */
+    struct ucc_runner *runners; /* idle ones, for whichever teams next follow plans */
+    size_t runner_bytes;        /* of their working memory */
+    void *scratch;              /* for use within one call of an algorithm; NULL until then */
     ucc_gpu_staging_t staging;
 
     ucs_list_t teams, peers, groups;

@@ -58,6 +58,11 @@ void ucc_team_find_place(ucc_team_t *team)
     }
     while (team->starts[team->host + 1] <= team->place)
         team->host++;
+    team->smallest_host = team->size;
+    for (unsigned host = 0; host < team->hosts; host++) {
+        team->smallest_host = ucs_min(team->smallest_host, ucc_host_size(team, host));
+        team->fullest_host = ucs_max(team->fullest_host, ucc_host_size(team, host));
+    }
 }
 
 ucc_status_t ucc_team_lay_out(ucc_team_t *team)

@@ -3,7 +3,6 @@
 #define UCC_REQUEST_H
 
 #include "ucc/algorithm.h"
-#include "ucc/recipe.h"
 #include "ucs/list.h"
 
 /* What all ranks of one call must agree on. Plain data without padding, for the wire. */
@@ -44,12 +43,6 @@ struct ucc_request {
     uint64_t posted_at; /* only if calls are traced */
 
     struct ucc_detour *detour; /* mostly NULL */
-
-    /* The blocks of a V form: allocated, or else NULL and in `few_tables`. */
-    ucc_range_t *tables;
-    ucc_range_t few_tables[2 * UCC_FEW_RANKS];
-
-    ucc_recipe_t recipe;
 };
 
 /* Gives every rank of a running request the `size` bytes that each passed as `mine`, in rank

@@ -28,7 +28,7 @@ const ucc_algorithm_t *const ucc_algorithms[] = {
     &alone,           &ucc_shm_board,  &ucc_shm_swap,   &ucc_shm_slices, &ucc_shm_direct,
     &ucc_ucp_slices,  &ucc_gpu_host,   &ucc_gpu_kernel, &ucc_shm_staged, &ucc_shm_timed,
     &ucc_ucp_ring,    &ucc_ucp_direct, &ucc_ucp_tree,   &ucc_ucp_bruck,  &ucc_ucp_doubling,
-    &ucc_ucp_halving, &ucc_hierarchy,
+    &ucc_ucp_halving, &ucc_hierarchy,  &ucc_carriers,
 };
 
 const unsigned ucc_algorithm_count = sizeof ucc_algorithms / sizeof *ucc_algorithms;
@@ -64,14 +64,11 @@ static const ucc_costs_t clusters = { .round = 100,
 static void estimate_messages(const ucc_team_t *team, ucc_costs_t *costs)
 {
     const ucc_card_t *first = &team->peers[0]->card;
-    unsigned fullest = 1;
-    for (unsigned host = 0; host < team->hosts; host++)
-        fullest = ucs_max(fullest, team->starts[host + 1] - team->starts[host]);
     uct_cost_t near = { first->near.fixed + 2 * costs->round,
                         first->near.per_byte + 2 * costs->handed_byte };
     uct_cost_t far = { first->far.fixed + costs->round, first->far.per_byte };
     costs->message = team->hosts > 1 ? far : near;
-    costs->sharers = team->hosts > 1 ? fullest : 1;
+    costs->sharers = team->hosts > 1 ? team->fullest_host : 1;
     costs->host_pass = (uct_cost_t){ first->near.fixed + costs->round, first->near.per_byte };
 }
 

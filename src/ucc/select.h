@@ -20,14 +20,13 @@ int ucc_select_anew(const ucc_team_t *team, const ucc_call_t *call);
 /* The same, but it says once if UCC_TUNE prefers a row that cannot serve the call. */
 int ucc_select_and_warn(const ucc_team_t *team, const ucc_call_t *call);
 
+/* For a call on host memory. */
 UCS_INLINE int ucc_select(ucc_team_t *team, const ucc_call_t *call)
 {
-    struct ucc_choice *last =
-        &team->last_choices[call->memory != UCC_MEMORY_TYPE_HOST][__builtin_ctz(call->kind)];
-    uint64_t what = call->datatype << 32 | 1u << 9 | ucc_call_trades_in_place(call) << 8 |
-                    call->op << 4 | call->memory;
+    struct ucc_choice *last = &team->last_choices[__builtin_ctz(call->kind)];
+    uint32_t what = call->datatype << 8 | 1u << 5 | ucc_call_trades_in_place(call) << 4 | call->op;
     if (ucs_unlikely(what != last->what || call->bytes != last->bytes))
-        *last = (struct ucc_choice){ what, call->bytes, ucc_select_and_warn(team, call) };
+        *last = (struct ucc_choice){ call->bytes, what, ucc_select_and_warn(team, call) };
     return last->row;
 }
 

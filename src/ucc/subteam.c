@@ -32,8 +32,7 @@ static void enrol(ucc_team_t *team, unsigned rank, unsigned member)
     team->peers[rank] = team->parent->peers[member];
 }
 
-static ucc_status_t part_open(ucc_team_t *team, ucc_part_t which, unsigned size, unsigned rank,
-                              unsigned host)
+static ucc_status_t part_open(ucc_team_t *team, ucc_part_t which, unsigned size, unsigned rank)
 {
     ucc_team_t *part = team->parts[which] = subteam_open(team, size, rank);
     if (!part)
@@ -41,7 +40,7 @@ static ucc_status_t part_open(ucc_team_t *team, ucc_part_t which, unsigned size,
     part->is_part = true;
     for (unsigned i = 0; i < size; i++)
         enrol(part, i,
-              team->order[which == UCC_PART_HOST ? team->starts[host] + i : team->starts[i]]);
+              team->order[which == UCC_PART_HOST ? team->starts[team->host] + i : team->starts[i]]);
     return ucc_team_lay_out(part);
 }
 
@@ -49,17 +48,12 @@ ucc_status_t ucc_parts_open(ucc_team_t *team)
 {
     if (team->hosts == 1 || team->hosts == team->size)
         return UCC_OK;
-    unsigned host = team->host, first = team->starts[host];
-    ucc_status_t status =
-        part_open(team, UCC_PART_HOST, team->starts[host + 1] - first, team->place - first, host);
+    unsigned lane = team->place - team->starts[team->host];
+    ucc_status_t status = part_open(team, UCC_PART_HOST, ucc_host_size(team, team->host), lane);
     if (status == UCC_OK)
-        status = part_open(team, UCC_PART_LEADERS, team->hosts, host, host);
-    team->smallest_host = team->size;
-    for (unsigned i = 0; i < team->hosts; i++)
-        team->smallest_host = ucs_min(team->smallest_host, team->starts[i + 1] - team->starts[i]);
+        status = part_open(team, UCC_PART_LEADERS, team->hosts, team->host);
     /* A rank leads with those that have its place on their hosts. It keeps the costs of the first
      * leaders, on which all must agree. */
-    unsigned lane = team->place - first;
     for (unsigned i = 0; status == UCC_OK && lane < team->smallest_host && i < team->hosts; i++)
         enrol(team->parts[UCC_PART_LEADERS], i, team->order[team->starts[i] + lane]);
     return status;

@@ -5,6 +5,7 @@
 #include "ucc/engine.h"
 #include "ucc/lib.h"
 #include "ucc/open_mpi.h"
+#include "ucc/steps/steps.h"
 
 #include <stdlib.h>
 
@@ -60,6 +61,7 @@ void ucc_team_close(ucc_team_t *team)
     if (team->node.link.next)
         ucs_hash_remove(&team->context->teams_by_key, &team->node);
     ucs_list_remove(&team->link);
+    ucc_runner_free(team->runner);
     ucc_roll_call_free(team->roll_call);
     free(team->split);
     free(team->peers);

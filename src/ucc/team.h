@@ -38,7 +38,8 @@ typedef enum { UCC_PART_HOST, UCC_PART_LEADERS, UCC_PARTS } ucc_part_t;
 struct ucc_team {
     ucc_context_t *context;
     unsigned rank, size;
-    unsigned hosts; /* how many the ranks are on */
+    unsigned hosts;                       /* how many the ranks are on */
+    unsigned smallest_host, fullest_host; /* their numbers of ranks */
     ucc_peer_t **peers;
     bool abandoned;       /* destroyed by the program, and closed once its requests have ended */
     const char *declines; /* unless NULL, it only stands in for a team, and serves no call: why */
@@ -53,7 +54,6 @@ struct ucc_team {
 
     /* See subteam.h. Every rank has both parts or neither, though only a leader uses the second. */
     ucc_team_t *parts[UCC_PARTS];
-    unsigned smallest_host; /* so many ranks of each host may lead */
     ucs_list_t subteams;
     ucc_team_t *parent; /* NULL for a team that the program made */
     unsigned *members;  /* what the parent calls each rank */
@@ -66,9 +66,10 @@ struct ucc_team {
     ucc_status_t status; /* UCC_INPROGRESS while being made; an error once it has failed */
     char *reason;        /* why it failed */
     struct ucc_choice {
-        uint64_t what, bytes;
+        uint64_t bytes;
+        uint32_t what;
         int row;
-    } last_choices[2][UCC_KINDS]; /* for host and other memory; programs repeat their calls */
+    } last_choices[UCC_KINDS];            /* for host memory; programs repeat their calls */
     ucc_signature_t history[UCC_HISTORY]; /* of the latest calls that ended, by sequence */
     uint64_t trail;                       /* a digest of all that ended */
     struct ucc_watch {
@@ -89,6 +90,7 @@ struct ucc_team {
     ucs_hash_node_t node; /* its key is the same on all ranks, and tells the team on the wire */
     ucs_list_t link;      /* in the context's list, or the parent's */
     struct ucc_attached *attached;
+    struct ucc_runner *runner;       /* while it follows a plan */
     struct ucc_roll_call *roll_call; /* while the program's channel is at work */
     struct ucc_split *split;         /* while the parent finds the members */
     unsigned triggered;              /* requests that wait for an event */
@@ -97,6 +99,11 @@ struct ucc_team {
     double spent;  /* the cost of those; negative once the join is posted */
     uint64_t *eps; /* for ucc_team_get_attr */
 };
+
+UCS_INLINE unsigned ucc_host_size(const ucc_team_t *team, unsigned host)
+{
+    return team->starts[host + 1] - team->starts[host];
+}
 
 /* Folds a value into a key. */
 UCS_INLINE uint64_t ucc_mix(uint64_t key, uint64_t value)
@@ -151,7 +158,7 @@ void ucc_groups_close(ucc_context_t *context);
 void ucc_split_test(ucc_team_t *team);
 
 /* join.c: groups a team's known peers by host, orders the hosts by their lowest ranks, and
- * estimates the costs. The second notes where the own rank then is. */
+ * estimates the costs. The second works out all else that follows from that order. */
 ucc_status_t ucc_team_lay_out(ucc_team_t *team);
 void ucc_team_find_place(ucc_team_t *team);
 /* Lays out a team whose peers and key are known, and unless it is late, starts to connect its

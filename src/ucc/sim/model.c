@@ -1,5 +1,7 @@
 #include "ucc/sim/model.h"
 
+#include "ucc/arguments.h"
+#include "ucc/steps/steps.h"
 #include "ucc/subteam.h"
 
 #include <stdlib.h>
@@ -41,7 +43,7 @@ ucc_status_t ucc_model_open(ucc_model_t *model, const ucc_context_t *real,
     *model = (ucc_model_t){ .context = { .kernels = real->kernels, .tune = real->tune },
                             .teams = calloc(ranks, sizeof *model->teams) };
     ucs_list_init(&model->context.busy_teams);
-    ucs_pool_open(&model->context.requests, sizeof(ucc_request_t), NULL, NULL);
+    ucs_pool_open(&model->context.requests, sizeof(ucc_collective_t), NULL, NULL);
     ucc_status_t status = model->teams ? UCC_OK : UCC_ERR_NO_MEMORY;
     while (status == UCC_OK && model->count < ranks) {
         ucc_team_t *team = model->teams[model->count] = ucc_team_open(&model->context);
@@ -67,7 +69,7 @@ void ucc_model_close(ucc_model_t *model)
         ucc_team_close(model->teams[rank]);
     }
     ucs_pool_close(&model->context.requests);
-    free(model->context.spare_room.address);
+    ucc_runners_close(&model->context);
     free(model->teams);
     free(model->peers);
 }

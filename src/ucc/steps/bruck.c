@@ -5,15 +5,15 @@
 /* The bytes of `count` blocks, from this rank's on and around. */
 static size_t bytes_of(const ucc_shape_t *shape, unsigned count)
 {
-    unsigned end = shape->place + count, size = shape->size;
-    return ucc_packed(shape, ucs_min(end, size)) - ucc_packed(shape, shape->place) +
+    unsigned end = shape->team->place + count, size = shape->size;
+    return ucc_packed(shape, ucs_min(end, size)) - ucc_packed(shape, shape->team->place) +
            (end > size ? ucc_packed(shape, end - size) : 0);
 }
 
 /* Allgather, and with no bytes a barrier. The scratch space has the blocks from this rank's on. */
 static bool allgather_step(const ucc_shape_t *shape, unsigned i, ucc_step_t *step)
 {
-    unsigned me = shape->place, size = shape->size, levels = shape->levels;
+    unsigned me = shape->team->place, size = shape->size, levels = shape->levels;
     step->waits = true;
     if (i == 0) {
         step->action = UCC_COPY;
@@ -22,9 +22,9 @@ static bool allgather_step(const ucc_shape_t *shape, unsigned i, ucc_step_t *ste
     } else if (i <= levels) {
         unsigned have = 1u << (i - 1), count = ucs_min(have, size - have);
         size_t held = bytes_of(shape, have);
-        step->to = shape->order[(me + size - have) % size];
+        step->to = shape->team->order[(me + size - have) % size];
         step->source = ucc_span(UCC_SCRATCH, 0, bytes_of(shape, count));
-        step->from = shape->order[(me + have) % size];
+        step->from = shape->team->order[(me + have) % size];
         step->target = ucc_span(UCC_SCRATCH, held, bytes_of(shape, have + count) - held);
     } else if (i <= levels + size) {
         unsigned k = i - levels - 1;

@@ -61,7 +61,9 @@ static size_t direct_scratch(const ucc_shape_t *shape)
 
 static double direct_cost(const ucc_team_t *team, const ucc_call_t *call)
 {
-    double others = team->size - 1, bytes = others * call->bytes / team->size;
+    /* Beside messages to other hosts, those within one hardly count. */
+    double others = team->size - (team->hosts > 1 ? team->smallest_host : 1);
+    double bytes = others * call->bytes / team->size;
     return ucc_steps_cost(team, others,
                           call->kind & UCC_ROOTED ? bytes / team->costs.sharers : bytes, 0);
 }

@@ -10,18 +10,24 @@
 #define UCC_ALLGATHERS (UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV)
 #define UCC_REDUCE_SCATTERS (UCC_REDUCES & UCC_SCATTERS)
 
+/* How a plan that tells hosts apart cuts a chunk; see hierarchy.h. */
+typedef struct ucc_pace {
+    size_t piece_bytes;
+    unsigned lanes, rounds;         /* a round has a piece for each lane */
+    unsigned root_host, root_index; /* the second within the first */
+    unsigned children, senders;     /* see spread.c */
+} ucc_pace_t;
+
 /* All that a plan knows. In an elementwise call, `bytes` is that of one chunk, and every rank has a
  * DST of that size. */
 typedef struct ucc_shape {
     ucc_call_t call;
-    unsigned rank, size, hosts;
-    unsigned smallest_host;         /* its ranks, if the team has parts */
-    unsigned levels;                /* log2(size), rounded up */
-    const unsigned *order, *starts; /* the team's: its ranks, host by host */
-    unsigned place, host;           /* this rank's, in those two */
-    bool adjacent;                  /* `order` is that of the ranks */
-    size_t largest;                 /* the longest block that this rank sends or receives */
-    const size_t *packed;           /* for ucc_packed() */
+    const ucc_team_t *team; /* for where its ranks are */
+    unsigned rank, size;
+    unsigned levels;      /* log2(size), rounded up */
+    size_t largest;       /* the longest block that this rank sends or receives */
+    const size_t *packed; /* for ucc_packed() */
+    ucc_pace_t pace;
 } ucc_shape_t;
 
 typedef enum { UCC_NOWHERE, UCC_SRC, UCC_DST, UCC_SCRATCH } ucc_buffer_t;
@@ -45,8 +51,10 @@ typedef enum {
     /* Evaluates the team's tree into `target`. This rank's operand is `second`, and rank r's lies
      * r * `stride` bytes after `source`. */
     UCC_REDUCE,
-    /* Makes a call of `kind` and `root` in a part of the team, after that part's earlier ones. A
-     * gather's blocks go where ucc_packed() says. */
+    /* Evaluates the top of that tree. Host h's value lies h * `stride` bytes after `source`. */
+    UCC_REDUCE_HOSTS,
+    /* Makes a call of `kind` and `root` in a part of the team, after that part's earlier ones. The
+     * blocks of a V form are slices of `stride` bytes, or without one as ucc_packed() says. */
     UCC_CALL
 } ucc_action_t;
 
@@ -71,6 +79,7 @@ typedef struct ucc_plan {
     size_t (*scratch_bytes)(const ucc_shape_t *shape); /* NULL for none */
     size_t chunk_bytes; /* an elementwise call is run on so many at a time */
     ucc_partials_t partials;
+    ucc_pace_t (*pace)(const ucc_team_t *team, size_t bytes, unsigned root); /* optional */
 } ucc_plan_t;
 
 UCS_INLINE ucc_span_t ucc_span(ucc_buffer_t buffer, size_t offset, size_t length)
@@ -104,7 +113,8 @@ UCS_INLINE void ucc_step_deliver(const ucc_shape_t *shape, unsigned place, size_
                                  ucc_step_t *step)
 {
     step->action = UCC_COPY;
-    step->target = (ucc_span_t){ UCC_DST, ucc_call_received(&shape->call, shape->order[place]) };
+    step->target =
+        (ucc_span_t){ UCC_DST, ucc_call_received(&shape->call, shape->team->order[place]) };
     step->source = ucc_span(UCC_SCRATCH, offset, step->target.range.length);
 }
 

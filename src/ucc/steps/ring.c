@@ -8,7 +8,7 @@
 /* The rank so many places before this one; `count` <= size. */
 static unsigned behind(const ucc_shape_t *shape, unsigned count)
 {
-    return shape->order[(shape->place + shape->size - count) % shape->size];
+    return shape->team->order[(shape->team->place + shape->size - count) % shape->size];
 }
 
 static ucc_span_t block(const ucc_shape_t *shape, unsigned rank)

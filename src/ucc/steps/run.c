@@ -9,14 +9,14 @@
 
 #include <stdlib.h>
 
-/* The working memory that is kept between calls: by each team, and by the context for all. */
-#define TEAM_BYTES (64 << 10)
-#define CONTEXT_BYTES (32 << 20)
+/* The working memory that a context keeps between calls. */
+#define KEPT_BYTES (32 << 20)
 
-/* A team follows one plan at a time. */
-typedef struct {
-    const ucc_plan_t *plan; /* NULL between calls */
-    ucc_call_t call;        /* the whole; the shape has what the plan sees of it */
+/* A team borrows one from its context for each plan that it follows. */
+typedef struct ucc_runner {
+    struct ucc_runner *next_idle;
+    const ucc_plan_t *plan;
+    ucc_call_t call; /* the whole; the shape has what the plan sees of it */
     ucc_shape_t shape;
     ucc_range_t chunk;
     bool widens, stages; /* a staged result is made in `memory`, and then moved out */
@@ -30,24 +30,71 @@ typedef struct {
     ucc_messages_t messages;
     ucc_request_t calls[UCC_PARTS]; /* in flight while `started` */
 
-    ucc_room_t memory;
-    /* Room for one entry for each rank, made on first use. */
-    const void **operands;
-    size_t *packed;
+    char *memory;
+    size_t memory_bytes;
+    /* Room for one entry for each of so many ranks, and one more. */
+    unsigned ranks;
     ucc_range_t *blocks;
+    size_t *packed;
+    const void **operands;
 } runner_t;
 
-static void runner_close(ucc_team_t *team, void *state)
+void ucc_runner_free(runner_t *runner)
 {
-    (void)team;
-    runner_t *runner = state;
-    free(runner->memory.address);
-    free(runner->operands);
-    free(runner->packed);
+    if (!runner)
+        return;
+    free(runner->memory);
     free(runner->blocks);
+    free(runner);
 }
 
-static const ucc_attachment_t runner_attachment = { sizeof(runner_t), runner_close };
+void ucc_runners_close(ucc_context_t *context)
+{
+    for (runner_t *runner; (runner = context->runners); ucc_runner_free(runner))
+        context->runners = runner->next_idle;
+}
+
+static runner_t *borrow(ucc_context_t *context, unsigned ranks)
+{
+    runner_t *runner = context->runners ? context->runners : calloc(1, sizeof *runner);
+    if (!runner)
+        return NULL;
+    context->runners = runner->next_idle;
+    context->runner_bytes -= runner->memory_bytes;
+    if (ucs_likely(ranks <= runner->ranks))
+        return runner;
+    free(runner->blocks);
+    runner->ranks = ranks;
+    runner->blocks = calloc(ranks + 1, sizeof(ucc_range_t) + sizeof(size_t) + sizeof(void *));
+    if (!runner->blocks) {
+        ucc_runner_free(runner);
+        return NULL;
+    }
+    runner->packed = (size_t *)(runner->blocks + ranks + 1);
+    runner->operands = (const void **)(runner->packed + ranks + 1);
+    return runner;
+}
+
+static void give_back(ucc_context_t *context, runner_t *runner)
+{
+    if (context->runner_bytes + runner->memory_bytes > KEPT_BYTES) {
+        ucc_runner_free(runner);
+        return;
+    }
+    context->runner_bytes += runner->memory_bytes;
+    runner->next_idle = context->runners;
+    context->runners = runner;
+}
+
+static bool reserve(runner_t *runner, size_t bytes)
+{
+    if (bytes <= runner->memory_bytes)
+        return true;
+    free(runner->memory);
+    runner->memory = aligned_alloc(UCS_CACHE_LINE, ucs_align_up(bytes, UCS_CACHE_LINE));
+    runner->memory_bytes = runner->memory ? bytes : 0;
+    return runner->memory;
+}
 
 static char *address_of(const runner_t *runner, const ucc_span_t *span)
 {
@@ -76,60 +123,72 @@ static void copy_runs(char *target, const char *source, size_t length, size_t ru
                  ucs_min(run, length - at));
 }
 
-static ucc_status_t reduce(const ucc_team_t *team, runner_t *runner, const ucc_step_t *step)
+static void reduce(const ucc_team_t *team, runner_t *runner, const ucc_step_t *step)
 {
-    if (!runner->operands && !(runner->operands = calloc(team->size, sizeof *runner->operands)))
-        return UCC_ERR_NO_MEMORY;
     for (unsigned place = 0; place < team->size; place++)
         runner->operands[place] =
             ucc_at(address_of(runner, &step->source), team->order[place] * step->stride);
-    runner->operands[runner->shape.place] = address_of(runner, &step->second);
+    runner->operands[team->place] = address_of(runner, &step->second);
     ucc_reduce_hosts(runner->kernel, address_of(runner, &step->target), runner->operands,
                      team->starts, team->hosts, step->target.range.length);
-    return UCC_OK;
 }
 
-/* Makes `call` gather the blocks that each rank of a part stands for: its own, or its host's. */
-static ucc_status_t place_blocks(const ucc_team_t *team, runner_t *runner, ucc_part_t part,
-                                 ucc_call_t *call)
+static void reduce_hosts(const ucc_team_t *team, runner_t *runner, const ucc_step_t *step)
 {
-    if (!runner->blocks && !(runner->blocks = calloc(team->size, sizeof *runner->blocks)))
-        return UCC_ERR_NO_MEMORY;
+    for (unsigned host = 0; host < team->hosts; host++)
+        runner->operands[host] = ucc_at(address_of(runner, &step->source), host * step->stride);
+    ucc_reduce(runner->kernel, address_of(runner, &step->target), runner->operands, team->hosts,
+               step->target.range.length);
+}
+
+/* The blocks of a call in a part. Without a stride, each of its ranks stands for its own block of
+ * the whole call, or for those of its host. */
+static ucc_blocks_t place_blocks(runner_t *runner, const ucc_step_t *step, size_t length)
+{
     const ucc_shape_t *shape = &runner->shape;
-    bool leads = part == UCC_PART_LEADERS;
-    unsigned first = leads ? 0 : shape->starts[shape->host];
-    for (unsigned i = 0; i < team->parts[part]->size; i++) {
-        unsigned last = leads ? shape->starts[i + 1] : first + 1;
+    const ucc_team_t *team = shape->team;
+    bool leads = step->part == UCC_PART_LEADERS;
+    unsigned first = leads ? 0 : team->starts[team->host];
+    for (unsigned i = 0; i < team->parts[step->part]->size; i++) {
+        unsigned last = leads ? team->starts[i + 1] : first + 1;
         size_t offset = ucc_packed(shape, first);
-        runner->blocks[i] = (ucc_range_t){ offset, ucc_packed(shape, last) - offset };
+        runner->blocks[i] = step->stride
+                                ? ucc_slice(length, step->stride, i)
+                                : (ucc_range_t){ offset, ucc_packed(shape, last) - offset };
         first = last;
     }
-    call->received = (ucc_blocks_t){ .table = runner->blocks };
-    return UCC_OK;
+    return (ucc_blocks_t){ .table = runner->blocks };
 }
 
-static ucc_status_t call_part(ucc_request_t *request, runner_t *runner, const ucc_step_t *step)
+static void call_part(ucc_request_t *request, runner_t *runner, const ucc_step_t *step)
 {
     ucc_team_t *part = request->team->parts[step->part];
-    ucc_call_t call = runner->shape.call;
-    call.kind = step->kind;
-    call.root = step->root;
-    call.src = address_of(runner, &step->source);
-    call.dst = address_of(runner, &step->target);
-    call.sent = (ucc_blocks_t){ step->source.range.length };
-    call.received = (ucc_blocks_t){ step->target.range.length };
-    call.bytes = call.kind & UCC_PAIRWISE ? 0 : ucs_max(call.sent.length, call.received.length);
-    if (!(call.kind & UCC_REDUCES))
-        call.datatype = UCC_DT_INT8, call.op = 0;
-    if (call.kind & UCC_GATHERS && step->target.buffer != UCC_NOWHERE &&
-        place_blocks(request->team, runner, step->part, &call) != UCC_OK)
-        return UCC_ERR_NO_MEMORY;
-    call.in_place = call.src == ucc_at(call.dst, ucc_block(&call.received, part->rank).offset);
     ucc_request_t *inner = &runner->calls[step->part];
-    *inner = ucc_request_within(request, part, ucc_algorithms[ucc_select(part, &call)]);
-    inner->call = call;
+    size_t sent = step->source.range.length, received = step->target.range.length;
+    *inner = ucc_request_within(request, part, NULL);
     inner->kernel = runner->kernel;
-    return UCC_OK;
+    ucc_call_t *call = &inner->call;
+    *call = (ucc_call_t){ .kind = step->kind,
+                          .root = step->root,
+                          .src = address_of(runner, &step->source),
+                          .dst = address_of(runner, &step->target),
+                          .bytes = step->kind & UCC_PAIRWISE ? 0 : ucs_max(sent, received),
+                          .sent = { sent },
+                          .received = { received } };
+    if (call->kind & UCC_REDUCES) {
+        call->datatype = runner->shape.call.datatype;
+        call->op = runner->shape.call.op;
+    } else if (call->kind == UCC_COLL_TYPE_GATHER) {
+        call->bytes = sent * part->size;
+        call->received.length = call->received.stride = received / part->size;
+    }
+    if (call->kind == UCC_COLL_TYPE_REDUCE_SCATTERV)
+        call->sent = place_blocks(runner, step, sent);
+    else if (call->kind & UCC_VARIES && step->target.buffer != UCC_NOWHERE)
+        call->received = place_blocks(runner, step, received);
+    call->in_place = ucc_at(call->src, ucc_block(&call->sent, part->rank).offset) ==
+                     ucc_at(call->dst, ucc_block(&call->received, part->rank).offset);
+    inner->algorithm = ucc_algorithms[ucc_select(part, call)];
 }
 
 static ucc_status_t act(ucc_request_t *request, runner_t *runner, const ucc_step_t *step)
@@ -154,20 +213,33 @@ static ucc_status_t act(ucc_request_t *request, runner_t *runner, const ucc_step
                    (const void *[]){ source, address_of(runner, &step->second) }, 2, length);
         break;
     case UCC_REDUCE:
-        return reduce(request->team, runner, step);
+        reduce(request->team, runner, step);
+        break;
+    case UCC_REDUCE_HOSTS:
+        reduce_hosts(request->team, runner, step);
+        break;
     case UCC_CALL:
-        return call_part(request, runner, step);
+        call_part(request, runner, step);
+        break;
     }
     return UCC_OK;
 }
 
 /* Following the steps of one chunk. */
 
+/* Finds the first step from i on that does something. */
 static void fetch(runner_t *runner, unsigned i)
 {
-    runner->next = i;
-    runner->step = (ucc_step_t){ 0 };
-    runner->more = runner->plan->step(&runner->shape, i, &runner->step);
+    ucc_step_t *step = &runner->step;
+    bool waits = false;
+    do {
+        runner->next = i++;
+        *step = (ucc_step_t){ 0 };
+        runner->more = runner->plan->step(&runner->shape, runner->next, step);
+        waits |= step->waits;
+    } while (runner->more && step->action == UCC_TRANSFER && step->source.buffer == UCC_NOWHERE &&
+             step->target.buffer == UCC_NOWHERE);
+    step->waits = waits;
 }
 
 /* Advances all that is in flight. UCC_OK if the next step may start, or the chunk has ended. */
@@ -175,8 +247,7 @@ static ucc_status_t make_way(ucc_request_t *request, runner_t *runner)
 {
     const ucc_step_t *step = &runner->step;
     bool waits = !runner->more || step->waits;
-    ucc_status_t result =
-        ucc_messages_drain(request, &runner->messages, waits ? 0 : UCC_WINDOW - 2);
+    ucc_status_t result = UCC_OK;
     for (ucc_part_t part = 0; part < UCC_PARTS && result >= 0; part++) {
         ucc_request_t *inner = &runner->calls[part];
         ucc_status_t status = inner->started ? ucc_request_advance(request, inner) : UCC_OK;
@@ -185,7 +256,13 @@ static ucc_status_t make_way(ucc_request_t *request, runner_t *runner)
         else if (status < 0 || waits || (step->action == UCC_CALL && step->part == part))
             result = status;
     }
-    return result;
+    if (result < 0)
+        return result;
+    /* Messages need progress too while it is a call that holds the step up. */
+    bool drains = waits || result != UCC_OK;
+    ucc_status_t status =
+        ucc_messages_drain(request, &runner->messages, drains ? 0 : UCC_WINDOW - 2);
+    return status == UCC_OK ? result : status;
 }
 
 static ucc_status_t follow(ucc_request_t *request, runner_t *runner)
@@ -218,42 +295,6 @@ double ucc_partial_bytes(const ucc_team_t *team, const ucc_call_t *call, ucc_par
     return (double)call->bytes * (widens(kernel, partials) ? kernel->growth : 1);
 }
 
-static void trade(ucc_room_t *one, ucc_room_t *other)
-{
-    ucc_room_t was = *one;
-    *one = *other;
-    *other = was;
-}
-
-static void empty(ucc_room_t *room)
-{
-    free(room->address);
-    *room = (ucc_room_t){ 0 };
-}
-
-static bool reserve(ucc_room_t *room, ucc_room_t *spare, size_t bytes)
-{
-    if (bytes <= room->bytes)
-        return true;
-    empty(room);
-    if (bytes > TEAM_BYTES && bytes <= spare->bytes) {
-        trade(room, spare);
-        return true;
-    }
-    room->address = aligned_alloc(UCS_CACHE_LINE, ucs_align_up(bytes, UCS_CACHE_LINE));
-    room->bytes = room->address ? bytes : 0;
-    return room->address;
-}
-
-static void give_back(ucc_room_t *room, ucc_room_t *spare)
-{
-    if (room->bytes <= TEAM_BYTES)
-        return;
-    if (room->bytes > spare->bytes && room->bytes <= CONTEXT_BYTES)
-        trade(room, spare);
-    empty(room);
-}
-
 static ucc_status_t open_chunk(ucc_request_t *request, runner_t *runner, size_t offset)
 {
     const ucc_call_t *call = &runner->call;
@@ -263,16 +304,17 @@ static ucc_status_t open_chunk(ucc_request_t *request, runner_t *runner, size_t 
         length = ucs_min(length, runner->plan->chunk_bytes / growth);
     runner->chunk = (ucc_range_t){ offset, length };
     shape->call.bytes = length * growth;
+    if (runner->plan->pace)
+        shape->pace = runner->plan->pace(shape->team, shape->call.bytes, call->root);
     size_t stage = runner->stages ? ucs_align_up(shape->call.bytes, UCS_CACHE_LINE) : 0;
     size_t scratch = runner->plan->scratch_bytes ? runner->plan->scratch_bytes(shape) : 0;
-    if (!reserve(&runner->memory, &request->context->spare_room, stage + scratch))
+    if (!reserve(runner, stage + scratch))
         return UCC_ERR_NO_MEMORY;
-    runner->buffers[UCC_SRC] = runner->widens ? runner->memory.address : ucc_at(call->src, offset);
-    runner->buffers[UCC_DST] = runner->stages ? runner->memory.address : ucc_at(call->dst, offset);
-    runner->buffers[UCC_SCRATCH] = ucc_at(runner->memory.address, stage);
+    runner->buffers[UCC_SRC] = runner->widens ? runner->memory : ucc_at(call->src, offset);
+    runner->buffers[UCC_DST] = runner->stages ? runner->memory : ucc_at(call->dst, offset);
+    runner->buffers[UCC_SCRATCH] = ucc_at(runner->memory, stage);
     if (runner->widens)
-        ucc_widen(request->kernel, runner->memory.address, ucc_at(call->src, offset), length,
-                  shape->size);
+        ucc_widen(request->kernel, runner->memory, ucc_at(call->src, offset), length, shape->size);
     fetch(runner, 0);
     return UCC_OK;
 }
@@ -288,47 +330,34 @@ static void unstage(const ucc_request_t *request, const runner_t *runner)
         return;
     char *dst = ucc_at(runner->call.dst, first - kept.offset);
     if (runner->widens)
-        ucc_narrow(kernel, dst, runner->memory.address + (first - chunk.offset) * kernel->growth,
+        ucc_narrow(kernel, dst, runner->memory + (first - chunk.offset) * kernel->growth,
                    last - first, runner->shape.size);
     else
-        memcpy(dst, runner->memory.address + (first - chunk.offset), last - first);
+        memcpy(dst, runner->memory + (first - chunk.offset), last - first);
 }
 
-static ucc_status_t measure_blocks(runner_t *runner)
+static void measure_blocks(runner_t *runner)
 {
     ucc_shape_t *shape = &runner->shape;
     const ucc_call_t *call = &runner->call;
     shape->largest = ucs_max(call->sent.length, call->received.length);
     const ucc_range_t *table = call->sent.table ? call->sent.table : call->received.table;
-    if (!table)
-        return UCC_OK;
-    if (!runner->packed && !(runner->packed = calloc(shape->size + 1, sizeof *runner->packed)))
-        return UCC_ERR_NO_MEMORY;
-    for (unsigned place = 0; place < shape->size; place++) {
-        size_t length = table[shape->order[place]].length;
+    shape->packed = table ? runner->packed : NULL;
+    for (unsigned place = 0; table && place < shape->size; place++) {
+        size_t length = table[shape->team->order[place]].length;
         runner->packed[place + 1] = runner->packed[place] + length;
         shape->largest = ucs_max(shape->largest, length);
     }
-    shape->packed = runner->packed;
-    return UCC_OK;
 }
 
-static ucc_status_t begin(ucc_request_t *request, runner_t *runner, const ucc_plan_t *plan,
-                          const ucc_call_t *call)
+static ucc_status_t begin(ucc_request_t *request, const ucc_plan_t *plan, const ucc_call_t *call)
 {
+    ucc_team_t *team = request->team;
+    runner_t *runner = team->runner = borrow(request->context, team->size);
+    if (!runner)
+        return UCC_ERR_NO_MEMORY;
     ucc_shape_t *shape = &runner->shape;
-    const ucc_team_t *team = request->team;
-    *shape = (ucc_shape_t){ .call = *call,
-                            .rank = team->rank,
-                            .size = team->size,
-                            .hosts = team->hosts,
-                            .smallest_host = team->smallest_host,
-                            .levels = ucc_levels(team->size),
-                            .order = team->order,
-                            .starts = team->starts,
-                            .place = team->place,
-                            .host = team->host,
-                            .adjacent = team->adjacent };
+    *shape = (ucc_shape_t){ *call, team, team->rank, team->size, ucc_levels(team->size) };
     runner->plan = plan;
     runner->call = *call;
     runner->kernel = call->kind & UCC_REDUCES ? request->kernel : NULL;
@@ -345,16 +374,15 @@ static ucc_status_t begin(ucc_request_t *request, runner_t *runner, const ucc_pl
         shape->call.datatype = UCC_DT_INT8; /* to costs, these are now bytes like any others */
         shape->call.op = UCC_OP_SUM;
     }
-    ucc_status_t status = measure_blocks(runner);
-    return status == UCC_OK ? open_chunk(request, runner, 0) : status;
+    measure_blocks(runner);
+    return open_chunk(request, runner, 0);
 }
 
 static ucc_status_t run(ucc_request_t *request, const ucc_plan_t *plan, const ucc_call_t *call)
 {
-    runner_t *runner = ucc_team_attachment(request->team, &runner_attachment);
-    if (!runner)
-        return UCC_ERR_NO_MEMORY;
-    ucc_status_t status = runner->plan ? UCC_OK : begin(request, runner, plan, call);
+    ucc_team_t *team = request->team;
+    ucc_status_t status = team->runner ? UCC_OK : begin(request, plan, call);
+    runner_t *runner = team->runner;
     while (status == UCC_OK && (status = follow(request, runner)) == UCC_OK) {
         if (runner->stages)
             unstage(request, runner);
@@ -365,8 +393,8 @@ static ucc_status_t run(ucc_request_t *request, const ucc_plan_t *plan, const uc
     }
     if (status != UCC_OK)
         return status;
-    runner->plan = NULL;
-    give_back(&runner->memory, &request->context->spare_room);
+    team->runner = NULL;
+    give_back(request->context, runner);
     return UCC_OK;
 }
 
@@ -388,7 +416,7 @@ ucc_status_t ucc_steps_exchange(ucc_request_t *request, const void *mine, void *
 
 bool ucc_steps_stop(ucc_request_t *request)
 {
-    runner_t *runner = ucc_team_attachment(request->team, &runner_attachment);
+    runner_t *runner = request->team->runner;
     if (!runner)
         return true;
     bool stopped = ucc_messages_stop(request, &runner->messages);

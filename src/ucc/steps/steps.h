@@ -3,15 +3,13 @@
 #ifndef UCC_STEPS_STEPS_H
 #define UCC_STEPS_STEPS_H
 
-#include "ucc/request.h"
-
-#include <ucp/api/ucp.h>
+#include "ucc/team.h"
 
 /* In a ucp_request_param_t, whose zeroed memory type is the host's. */
 #define UCC_HOST_PARAM UCP_OP_ATTR_FIELD_MEMORY_TYPE
 
 extern const ucc_algorithm_t ucc_ucp_slices, ucc_ucp_doubling, ucc_ucp_halving, ucc_ucp_ring,
-    ucc_ucp_direct, ucc_ucp_tree, ucc_ucp_bruck, ucc_hierarchy;
+    ucc_ucp_direct, ucc_ucp_tree, ucc_ucp_bruck, ucc_hierarchy, ucc_carriers;
 
 /* What carries a context's tagged messages: UCP, or the simulator. */
 typedef struct ucc_wire {
@@ -34,6 +32,10 @@ ucc_status_t ucc_steps_exchange(ucc_request_t *request, const void *mine, void *
 
 /* An algorithm's `stop`, for whatever plan the request was following. The engine calls it. */
 bool ucc_steps_stop(ucc_request_t *request);
+
+/* Frees the runner that a team was left with when it failed, and those that a context keeps. */
+void ucc_runner_free(struct ucc_runner *runner);
+void ucc_runners_close(ucc_context_t *context);
 
 /* Takes in the messages of a call that has failed, so that their sender is rid of them. `past` is
  * its team's key ^ trail. */

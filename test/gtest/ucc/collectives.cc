@@ -2,6 +2,7 @@
 #include "ucc/case.h"
 
 extern "C" {
+#include "ucc/recipe.h"
 #include "ucc/shm/shm.h"
 }
 

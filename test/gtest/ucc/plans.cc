@@ -46,13 +46,20 @@ protected:
     {
         size_t count = std::set(hosts.begin(), hosts.end()).size();
         bool flat = count == 1 || count == hosts.size();
-        if (GetParam() == &ucc_hierarchy)
-            return flat ? 0 : kinds;
+        if (tells_hosts_apart())
+            return flat ? kinds & (count > 1 ? UCC_FROM_ROOT : 0) : kinds;
         return flat || GetParam() == &ucc_ucp_slices ? kinds : kinds & ~UCC_REDUCES;
+    }
+
+    static bool tells_hosts_apart()
+    {
+        return GetParam() == &ucc_hierarchy || GetParam() == &ucc_carriers;
     }
 
     void check(Job &job, const Hosts &hosts, const Shape &shape) const
     {
+        if (GetParam() == &ucc_carriers && shape.op == UCC_OP_AVG)
+            return;
         Case call(hosts.size(), shape, hosts);
         EXPECT_EQ(hosts.size() > 1 ? GetParam()->name : "self", chosen(job, call));
         call.check(job);
@@ -81,7 +88,7 @@ TEST_P(Plan, GivesEachRankItsBytesAndTouchesNoOthers)
 
 TEST_P(Plan, WorksInChunks)
 {
-    Hosts hosts = GetParam() == &ucc_hierarchy ? Hosts{ 1, 2, 1 } : apart(3);
+    Hosts hosts = tells_hosts_apart() ? Hosts{ 1, 2, 1 } : apart(3);
     Job job(3, hosts);
     for_each_kind(kinds & (unsigned{ UCC_REDUCES } | UCC_COLL_TYPE_BCAST), [&](unsigned kind) {
         size_t block = kind & UCC_SCATTERS ? 190001 : 550001;
@@ -124,7 +131,7 @@ Hosts dealt(unsigned ranks, unsigned count)
 TEST_P(Plan, IsRightInTheSimulatorForEveryCountOfRanks)
 {
     for (unsigned ranks = 2; ranks <= 67; ranks += ranks < 20 ? 1 : 47) {
-        Hosts hosts = GetParam() == &ucc_hierarchy ? dealt(ranks + 1, ranks / 3 + 2) : apart(ranks);
+        Hosts hosts = tells_hosts_apart() ? dealt(ranks + 1, ranks / 3 + 2) : apart(ranks);
         for_each_kind(kinds_on(hosts), [&](unsigned kind) {
             EXPECT_STREQ(GetParam()->name, simulate(hosts, kind, 700, ranks * 5 / 7).algorithm);
         });
@@ -134,7 +141,7 @@ TEST_P(Plan, IsRightInTheSimulatorForEveryCountOfRanks)
 INSTANTIATE_TEST_SUITE_P(, Plan,
                          testing::Values(&ucc_ucp_slices, &ucc_ucp_ring, &ucc_ucp_direct,
                                          &ucc_ucp_tree, &ucc_ucp_bruck, &ucc_ucp_doubling,
-                                         &ucc_ucp_halving, &ucc_hierarchy),
+                                         &ucc_ucp_halving, &ucc_hierarchy, &ucc_carriers),
                          [](const auto &test) { return test.param->name; });
 
 TEST(Simulator, FindsSmallCallsOnThousandsOfRanksToTakeTwelveSteps)
@@ -161,6 +168,23 @@ TEST(Simulator, FindsLongCallsToSendNoMoreThanTheyMust)
     EXPECT_STREQ("hierarchy", layered.algorithm);
     EXPECT_EQ(2 * bytes * 3, layered.network_bytes);
     EXPECT_GT(4 * bytes, simulate(dealt(64, 4), UCC_COLL_TYPE_BCAST, bytes, 7).network_bytes);
+}
+
+TEST(Simulator, FindsEachBlockToCrossOnceToEachHost)
+{
+    const size_t bytes = 300000;
+    for (unsigned kind : { UCC_COLL_TYPE_ALLGATHER, UCC_COLL_TYPE_REDUCE_SCATTER }) {
+        ucc_outcome_t outcome = simulate(dealt(8, 4), kind, bytes);
+        EXPECT_STREQ("carriers", outcome.algorithm);
+        EXPECT_EQ(bytes * 8 * 3, outcome.network_bytes);
+    }
+    EXPECT_STREQ("carriers", simulate(dealt(8, 4), UCC_COLL_TYPE_ALLTOALL, 4000).algorithm);
+    EXPECT_STREQ("ucp_direct", simulate(dealt(8, 4), UCC_COLL_TYPE_ALLTOALL, 40000).algorithm);
+    Forced forced("hierarchy"); /* down a chain, and down a binary tree */
+    for (unsigned hosts : { 4, 21 })
+        EXPECT_EQ(
+            4 * bytes * (hosts - 1),
+            simulate(dealt(2 * hosts + 1, hosts), UCC_COLL_TYPE_BCAST, 4 * bytes, 6).network_bytes);
 }
 
 TEST(Simulator, RunsTheHierarchyOnThousandsOfRanks)
@@ -205,15 +229,15 @@ TEST(Hierarchy, HasSeveralLeadersOnEachHostForLongCalls)
     }
 }
 
-TEST(Hierarchy, GathersLongBlocksInPieces)
+TEST(Carriers, TakeLongBlocksInTurns)
 {
-    Forced forced("hierarchy");
+    Forced forced("carriers");
     for (const Hosts &hosts : uneven) {
         Job job(hosts.size(), hosts);
-        for_each_kind(UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV, [&](unsigned kind) {
-            for (size_t floats : { 330001, 700001 })
-                Case(hosts.size(), { kind, floats / hosts.size(), 0, floats > 500000 }, hosts)
-                    .check(job);
+        for_each_kind(ucc_carriers.collectives & ~UCC_COLL_TYPE_ALLTOALL, [&](unsigned kind) {
+            size_t floats = kind & UCC_REDUCES ? 70001 : 270001;
+            if (kind & UCC_REDUCES || hosts.size() == 3)
+                Case(hosts.size(), { kind, floats, 0, hosts.size() % 2 == 1 }, hosts).check(job);
         });
     }
 }
@@ -222,13 +246,14 @@ TEST(Hosts, TeamsShareTheMemoryOfLongPlans)
 {
     Forced forced("ucp_slices");
     Job job(2, apart(2));
-    std::set<const char *> rooms;
+    std::set<const void *> rooms;
     for (int team = 0; team < 3; team++, job.teams = job.make_teams()) {
         job.check(Problem(2, 200000));
-        rooms.insert(job.ranks[0]->context->spare_room.address);
+        rooms.insert(job.ranks[0]->context->runners);
     }
     EXPECT_EQ(1u, rooms.size());
     EXPECT_TRUE(*rooms.begin());
+    EXPECT_LE(400000u, job.ranks[0]->context->runner_bytes);
 }
 
 TEST(Hierarchy, TakesMoreThanOneChunk)
