@@ -45,7 +45,7 @@ static ucc_status_t apply_settings(ucc_context_t *context, const ucc_config_t *c
 static ucc_status_t context_open(ucc_context_t *context, const ucc_config_t *config)
 {
     ucs_list_t *lists[] = { &context->busy_teams, &context->finished, &context->teams,
-                            &context->peers, &context->groups };
+                            &context->peers,      &context->groups,   &context->notices };
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         ucs_list_init(lists[i]);
     ucs_pool_open(&context->requests, sizeof(ucc_collective_t), NULL, NULL);

@@ -33,6 +33,7 @@ struct ucc_peer {
     ucs_hash_node_t node; /* by card.id */
     ucs_list_t link;
     ucp_ep_h ep;      /* NULL until first used */
+    bool is_needed;   /* for ucc_peers_prune() */
     bool lost;        /* the endpoint failed to open or was cut */
     uint64_t renewal; /* the context's count when the endpoint last replaced a failed one, or 0 */
     ucc_card_t card;
@@ -57,7 +58,7 @@ struct ucc_context {
     ucp_context_h ucp;
     ucp_worker_h worker;
     const struct ucc_wire *wire;
-    struct ucc_control *control;
+    ucs_list_t notices; /* that have come on the control path, and are unread */
     struct ucc_tune *tune;
     uint64_t warned_rows;       /* those that it asked for in vain */
     struct ucc_runner *runners; /* idle ones, for whichever teams next follow plans */
@@ -70,6 +71,7 @@ struct ucc_context {
     ucc_peer_t *self;
     ucc_peer_t **world; /* by rank in the context's channel */
     unsigned world_size, abandoned_teams;
+    unsigned peers_until_pruning;
     ucc_context_type_t type;
     ucs_subject_t subject;
     ucc_open_mpi_t open_mpi;
@@ -103,6 +105,9 @@ void ucc_context_tally(const ucs_subject_t *subject);
 /* Makes `self`. */
 ucc_status_t ucc_peers_open(ucc_context_t *context);
 void ucc_peers_close(ucc_context_t *context);
+
+/* Now and then forgets the peers that are in no team and have no live endpoint. */
+void ucc_peers_prune(ucc_context_t *context);
 
 /* Gathers the cards of a channel's ranks. */
 typedef struct ucc_roll_call {

@@ -48,18 +48,13 @@ typedef struct {
     notice_t notice;
 } unread_t;
 
-/* Progress may run in the middle of an algorithm, so notices wait for ucc_control_read(). */
-struct ucc_control {
-    ucs_list_t unread;
-};
-
 /* A rank that cannot be told finds out by itself, when it next asks or sees this one go. */
-static void send_notice(ucc_context_t *context, ucc_peer_t *peer, notice_t *notice)
+static void send_notice(const ucc_context_t *context, ucp_ep_h ep, notice_t *notice)
 {
-    static const ucp_request_param_t param = { .op_attr_mask =
-                                                   UCP_OP_ATTR_FIELD_FLAGS | UCC_HOST_PARAM,
-                                               .flags = UCP_AM_SEND_FLAG_EAGER };
-    ucp_ep_h ep = ucc_peer_ep(context, peer);
+    static const ucp_request_param_t param = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS | UCC_HOST_PARAM,
+        .flags = UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_REPLY
+    };
     if (!ep || ucp_ep_status(ep) != UCS_OK)
         return;
     notice->sender = context->self->card.id;
@@ -78,8 +73,8 @@ static void tell(ucc_team_t *team, unsigned rank, news_t news, const ucc_signatu
                         .signature = *signature };
     if (team->reason)
         strncpy(notice.text, team->reason, sizeof notice.text - 1);
-    memcpy(notice.history, team->history, sizeof notice.history);
-    send_notice(team->context, team->peers[rank], &notice);
+    memcpy(notice.history, team->history, (team->history_mask + 1) * sizeof *team->history);
+    send_notice(team->context, ucc_peer_ep(team->context, team->peers[rank]), &notice);
 }
 
 void ucc_control_tell(ucc_request_t *request, unsigned rank)
@@ -204,7 +199,7 @@ static bool has_ended(const ucc_team_t *team, uint32_t sequence)
 static const ucc_signature_t *own_signature(const ucc_team_t *team, uint32_t sequence)
 {
     const ucc_request_t *running = ucc_engine_running(team);
-    const ucc_signature_t *past = &team->history[sequence % UCC_HISTORY];
+    const ucc_signature_t *past = &team->history[sequence & team->history_mask];
     if (running && running->signature.sequence == sequence)
         return &running->signature;
     return has_ended(team, sequence) && past->sequence == sequence ? past : NULL;
@@ -258,13 +253,6 @@ static bool is_given_up(const ucc_context_t *context, const notice_t *notice)
            (notice->signature.kind != UCC_KIND_JOIN && !context->under_open_mpi);
 }
 
-static void answer_for_unknown(ucc_context_t *context, ucc_peer_t *peer, const notice_t *notice)
-{
-    if (asks(notice) && is_given_up(context, notice))
-        send_notice(context, peer,
-                    &(notice_t){ .team = notice->team, .from = notice->to, .news = LEFT });
-}
-
 static void take_note(ucc_team_t *team, const notice_t *notice)
 {
     bool is_current = notice->signature.sequence == team->watch.sequence;
@@ -287,8 +275,6 @@ static void handle(ucc_context_t *context, notice_t *notice)
         ucc_peer_renew(context, peer);
     node = ucs_hash_find(&context->teams_by_key, notice->team);
     ucc_team_t *team = node ? ucs_container_of(node, ucc_team_t, node) : NULL;
-    if (!team && peer)
-        answer_for_unknown(context, peer, notice);
     if (!team || notice->from >= team->size || notice->from == team->rank)
         return;
     notice->text[sizeof notice->text - 1] = '\0';
@@ -306,7 +292,7 @@ void ucc_control_read(ucc_context_t *context)
 {
     ucs_list_t turn;
     ucp_worker_progress(context->worker);
-    ucs_list_take_all(&turn, &context->control->unread);
+    ucs_list_take_all(&turn, &context->notices);
     ucs_list_for_each_safe (link, &turn) {
         unread_t *unread = ucs_container_of(link, unread_t, link);
         handle(context, &unread->notice);
@@ -314,38 +300,40 @@ void ucc_control_read(ucc_context_t *context)
     }
 }
 
-static ucs_status_t on_notice(void *control, const void *header, size_t size, void *data,
+/* Progress may run in the middle of an algorithm, so notices wait for ucc_control_read(). But a
+ * question about a team that is gone is answered here: its sender may have been forgotten too. */
+static ucs_status_t on_notice(void *argument, const void *header, size_t size, void *data,
                               size_t length, const ucp_am_recv_param_t *param)
 {
-    (void)data, (void)length, (void)param;
+    (void)data, (void)length;
+    ucc_context_t *context = argument;
     unread_t *unread = size <= sizeof(notice_t) ? calloc(1, sizeof *unread) : NULL;
-    if (unread && size == length_of(memcpy(&unread->notice, header, size)))
-        ucs_list_append(&((struct ucc_control *)control)->unread, &unread->link);
-    else
+    if (!unread || size != length_of(memcpy(&unread->notice, header, size))) {
         free(unread);
+        return UCS_OK;
+    }
+    const notice_t *notice = &unread->notice;
+    if (asks(notice) && param->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP &&
+        !ucs_hash_find(&context->teams_by_key, notice->team) && is_given_up(context, notice))
+        send_notice(context, param->reply_ep,
+                    &(notice_t){ .team = notice->team, .from = notice->to, .news = LEFT });
+    ucs_list_append(&context->notices, &unread->link);
     return UCS_OK;
 }
 
 ucc_status_t ucc_control_open(ucc_context_t *context)
 {
-    context->control = malloc(sizeof *context->control);
-    if (!context->control)
-        return UCC_ERR_NO_MEMORY;
-    ucs_list_init(&context->control->unread);
     ucp_am_handler_param_t handler = { .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
                                                      UCP_AM_HANDLER_PARAM_FIELD_CB |
                                                      UCP_AM_HANDLER_PARAM_FIELD_ARG,
                                        .id = NOTICE_ID,
                                        .cb = on_notice,
-                                       .arg = context->control };
+                                       .arg = context };
     return ucc_status_from_ucs(ucp_worker_set_am_recv_handler(context->worker, &handler));
 }
 
 void ucc_control_close(ucc_context_t *context)
 {
-    if (!context->control)
-        return;
-    ucs_list_for_each_safe (link, &context->control->unread)
+    ucs_list_for_each_safe (link, &context->notices)
         free(ucs_container_of(link, unread_t, link));
-    free(context->control);
 }

@@ -21,7 +21,7 @@ static void publish(ucc_request_t *request, ucc_status_t status)
 UCS_INLINE void finish(ucc_request_t *request, ucc_status_t status)
 {
     ucc_team_t *team = request->team;
-    team->history[request->signature.sequence % UCC_HISTORY] = request->signature;
+    team->history[request->signature.sequence & team->history_mask] = request->signature;
     team->trail = ucc_mix_signature(team->trail, &request->signature);
     request->context->idle_polls = 0;
     if (ucs_unlikely(request->context->traces))
@@ -101,6 +101,8 @@ unsigned ucc_engine_post(ucc_request_t *request)
     request->deadline = request->timeout ? ucs_now() + (uint64_t)(request->timeout * UCS_SEC) : 0;
     if (ucs_unlikely(request->context->traces))
         request->posted_at = ucs_now();
+    if (ucs_unlikely(team->sequence == UCC_FIRST_HISTORY))
+        ucc_team_lengthen_history(team);
     request->signature.sequence = team->sequence++;
 
     /* A call that ends at once is never in a list. */

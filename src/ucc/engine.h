@@ -42,7 +42,7 @@ UCS_INLINE ucc_request_t *ucc_engine_running(const ucc_team_t *team)
 void ucc_watch(ucc_context_t *context, uint64_t now);
 
 /* Whether a rank that has waited long looks out for the death of the one that comes `distance`
- * after it in the team's order, though it does not await that one. */
+ * after it in the order of a team without shared memory, though it does not await that one. */
 bool ucc_watch_covers(const ucc_team_t *team, unsigned distance);
 
 /* Another rank is about to name those that have not made this call. */

@@ -9,12 +9,15 @@
 #include "ucc/names.h"
 #include "ucc/select.h"
 #include "ucc/shm/shm.h"
+#include "ucc/steps/steps.h"
 #include "ucc/subteam.h"
 
 #include <stdlib.h>
 
 /* What joining takes for each rank of a host, in nanoseconds. */
 #define JOIN_COST 100000.0
+
+#define MOST_MESHED 128 /* each connection takes a descriptor */
 
 typedef struct {
     ucs_hash_node_t node; /* by the card's host */
@@ -84,6 +87,17 @@ ucc_status_t ucc_team_lay_out(ucc_team_t *team)
 
 static const ucc_algorithm_t joining;
 
+/* Ranks of one host that cannot share memory all connect, so that any can see another die. */
+static ucc_status_t connect_host(ucc_request_t *request)
+{
+    ucc_team_t *team = request->team;
+    ucc_status_t status = team->is_meshed ? UCC_OK : ucc_shm_join(request);
+    if (status != UCC_OK || team->shm || team->is_part || team->size > MOST_MESHED)
+        return status;
+    team->is_meshed = true;
+    return ucc_ucp_direct.progress(request); /* of a call without bytes */
+}
+
 /* The ranks of each host get their shared memory, and then all meet. */
 static ucc_status_t connect_ranks(ucc_request_t *request)
 {
@@ -91,7 +105,7 @@ static ucc_status_t connect_ranks(ucc_request_t *request)
     if (team->size == 1)
         return UCC_OK;
     if (team->hosts == 1)
-        return ucc_shm_join(request);
+        return connect_host(request);
     if (host && !request->phase) {
         if (!host->join.started)
             host->join = ucc_request_within(request, host, &joining);
@@ -162,7 +176,8 @@ void ucc_team_join_if_due(ucc_request_t *request)
         ucc_call_t call = request->call;
         call.memory = UCC_MEMORY_TYPE_HOST;
         team->spent += ucc_algorithms[request->signature.algorithm]->cost(team, &call);
-        if (team->spent > JOIN_COST * team->starts[1]) {
+        /* UCC_TUNE may ask for what needs shared memory. */
+        if (team->spent > JOIN_COST * team->starts[1] || team->context->tune) {
             team->spent = -1;
             ucc_engine_post(&team->join);
         }

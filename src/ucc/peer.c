@@ -22,6 +22,7 @@ static ucc_peer_t *find_or_add(ucc_context_t *context, const ucc_card_t *card)
         return NULL;
     }
     peer->card = *card;
+    context->peers_until_pruning -= context->peers_until_pruning > 0;
     ucs_list_append(&context->peers, &peer->link);
     return peer;
 }
@@ -266,6 +267,40 @@ void ucc_peer_renew(ucc_context_t *context, ucc_peer_t *peer)
     ucc_peer_cut(peer);
     peer->lost = false;
     peer->renewal = ++context->renewals;
+}
+
+/* A team that is still being made has none of its peers yet. */
+static void mark_needed(ucc_peer_t *const *peers, unsigned count)
+{
+    for (unsigned i = 0; peers && i < count; i++)
+        if (peers[i])
+            peers[i]->is_needed = true;
+}
+
+void ucc_peers_prune(ucc_context_t *context)
+{
+    if (context->peers_until_pruning)
+        return;
+    ucp_worker_catch_up(context->worker);
+    mark_needed(&context->self, 1);
+    mark_needed(context->world, context->world_size);
+    ucs_list_for_each (link, &context->teams) {
+        const ucc_team_t *team = ucs_container_of(link, ucc_team_t, link);
+        mark_needed(team->peers, team->size);
+    }
+    /* The next time is when they have doubled. */
+    ucs_list_for_each_safe (link, &context->peers) {
+        ucc_peer_t *peer = ucs_container_of(link, ucc_peer_t, link);
+        if (peer->is_needed || (peer->ep && ucp_ep_status(peer->ep) == UCS_OK)) {
+            peer->is_needed = false;
+            context->peers_until_pruning++;
+            continue;
+        }
+        ucc_peer_cut(peer);
+        ucs_hash_remove(&context->peers_by_id, &peer->node);
+        ucs_list_remove(link);
+        free(peer);
+    }
 }
 
 void ucc_team_renew_peers(ucc_team_t *team)

@@ -86,13 +86,30 @@ ucc_costs_t ucc_estimate_costs(const ucc_team_t *team)
     return costs;
 }
 
+static bool serves(const ucc_algorithm_t *algorithm, const ucc_call_t *call)
+{
+    return algorithm->collectives & call->kind && algorithm->memories >> call->memory & 1;
+}
+
+static bool allows_any(const ucc_team_t *team, const ucc_call_t *call)
+{
+    for (unsigned row = 0; row < ucc_algorithm_count; row++)
+        if (serves(ucc_algorithms[row], call) &&
+            ucc_tune_score(team->context->tune, row, call, team->size))
+            return true;
+    return false;
+}
+
 unsigned ucc_select_score(const ucc_team_t *team, unsigned row, const ucc_call_t *call)
 {
     const ucc_tune_t *tune = team->context->tune;
     if (!tune)
         return UCC_SCORE_DEFAULT;
-    /* A stage of the hierarchy cannot be declined, so there a forbidden row is the last resort. */
-    return ucs_max(ucc_tune_score(tune, row, call, team->size), (unsigned)team->is_part);
+    /* A forbidden row is the last resort of a stage of the hierarchy, which cannot be declined; and
+     * of a late team, whose ranks must decline alike whether or not they have joined yet. */
+    unsigned score = ucc_tune_score(tune, row, call, team->size);
+    bool was_late = team->is_late || team->spent < 0;
+    return score ? score : team->is_part || (was_late && allows_any(team, call));
 }
 
 int ucc_select_anew(const ucc_team_t *team, const ucc_call_t *call)
@@ -102,7 +119,7 @@ int ucc_select_anew(const ucc_team_t *team, const ucc_call_t *call)
     double best_cost = INFINITY;
     for (unsigned row = 0; row < ucc_algorithm_count; row++) {
         const ucc_algorithm_t *algorithm = ucc_algorithms[row];
-        if (!(algorithm->collectives & call->kind) || !(algorithm->memories >> call->memory & 1))
+        if (!serves(algorithm, call))
             continue;
         unsigned score = ucc_select_score(team, row, call);
         double cost = score < best_score ? INFINITY : algorithm->cost(team, call);
@@ -116,7 +133,8 @@ int ucc_select_and_warn(const ucc_team_t *team, const ucc_call_t *call)
 {
     ucc_context_t *context = team->context;
     int best = ucc_select_anew(team, call);
-    if (!context->tune || best < 0 || team->is_part || team->rank || team->size == 1)
+    if (!context->tune || best < 0 || team->is_part || team->is_late || team->rank ||
+        team->size == 1)
         return best;
     unsigned score = ucs_max(ucc_select_score(team, best, call), UCC_SCORE_DEFAULT);
     for (unsigned row = 0; row < ucc_algorithm_count; row++) {

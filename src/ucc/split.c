@@ -98,11 +98,7 @@ ucc_status_t ucc_team_create_from_parent(uint64_t rank, uint32_t included, ucc_t
                         included != 0 };
     ucc_status_t status = post_ballot(team, parent, ballot);
     ucc_context_lock(context);
-    ucs_list_append(&context->teams, &team->link);
-    if (status == UCC_OK)
-        *made = team;
-    else
-        ucc_team_close(team);
+    status = ucc_team_hand_out(team, status, made);
     ucc_context_unlock(context);
     return status;
 }

@@ -31,11 +31,6 @@ void *ucc_team_attachment(ucc_team_t *team, const ucc_attachment_t *kind)
     return attached->state;
 }
 
-ucp_context_h ucc_team_ucp(const ucc_team_t *team)
-{
-    return team->context->ucp;
-}
-
 ucc_team_t *ucc_team_open(ucc_context_t *context)
 {
     ucc_team_t *team = calloc(1, sizeof *team);
@@ -43,10 +38,22 @@ ucc_team_t *ucc_team_open(ucc_context_t *context)
         return NULL;
     team->context = context;
     team->status = UCC_INPROGRESS;
+    team->history = team->first_history;
+    team->history_mask = UCC_FIRST_HISTORY - 1;
     ucs_list_t *lists[] = { &team->queue, &team->busy, &team->subteams, &team->link };
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         ucs_list_init(lists[i]);
     return team;
+}
+
+void ucc_team_lengthen_history(ucc_team_t *team)
+{
+    bool is_short = team->history == team->first_history;
+    ucc_signature_t *history = is_short ? calloc(UCC_HISTORY, sizeof *history) : NULL;
+    if (history) {
+        team->history = memcpy(history, team->first_history, sizeof team->first_history);
+        team->history_mask = UCC_HISTORY - 1;
+    }
 }
 
 void ucc_team_close(ucc_team_t *team)
@@ -63,6 +70,8 @@ void ucc_team_close(ucc_team_t *team)
     ucs_list_remove(&team->link);
     ucc_runner_free(team->runner);
     ucc_roll_call_free(team->roll_call);
+    if (team->history != team->first_history)
+        free(team->history);
     free(team->split);
     free(team->peers);
     free(team->order);
@@ -71,6 +80,17 @@ void ucc_team_close(ucc_team_t *team)
     free(team->eps);
     free(team->reason);
     free(team);
+}
+
+ucc_status_t ucc_team_hand_out(ucc_team_t *team, ucc_status_t status, ucc_team_h *made)
+{
+    if (status == UCC_OK) {
+        ucs_list_append(&team->context->teams, &team->link);
+        *made = team;
+    } else {
+        ucc_team_close(team);
+    }
+    return status;
 }
 
 static ucc_status_t members_from_channel(ucc_team_t *team, const ucc_team_params_t *params)
@@ -107,20 +127,15 @@ ucc_status_t ucc_team_create_post(ucc_context_h *contexts, uint32_t context_coun
      * each call that is declined. */
     if (context->under_open_mpi && ucc_open_mpi_spans_jobs(&context->open_mpi, params))
         team->declines = "its communicator has processes of several jobs";
-    /* UCC_TUNE may allow only what needs shared memory. */
-    team->is_late = context->under_open_mpi && !context->tune && ucc_open_mpi_is_derived(params);
+    team->is_late = context->under_open_mpi && ucc_open_mpi_is_derived(params);
     ucc_status_t status = params->mask & UCC_TEAM_PARAM_FIELD_OOB
                               ? members_from_channel(team, params)
                               : ucc_members_from_map(team, params);
 
     ucc_context_lock(context);
-    ucs_list_append(&context->teams, &team->link);
     if (status == UCC_OK && !team->roll_call)
         status = ucc_team_join(team);
-    if (status == UCC_OK)
-        *made = team;
-    else
-        ucc_team_close(team);
+    status = ucc_team_hand_out(team, status, made);
     ucc_context_unlock(context);
     return status;
 }
@@ -129,6 +144,7 @@ static void end_roll_call(ucc_team_t *team, ucc_status_t status)
 {
     ucc_context_lock(team->context);
     team->node.key = team->roll_call->all[0].nonce;
+    ucc_peers_prune(team->context);
     if (status == UCC_OK)
         status = ucc_roll_call_peers(team->roll_call, team->context, team->peers);
     if (status == UCC_OK)

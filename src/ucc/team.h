@@ -10,6 +10,7 @@
 
 #define UCC_MAX_RANKS (1u << 20)
 #define UCC_HISTORY 128
+#define UCC_FIRST_HISTORY 8
 
 typedef struct ucc_context ucc_context_t;
 
@@ -69,9 +70,11 @@ struct ucc_team {
         uint64_t bytes;
         uint32_t what;
         int row;
-    } last_choices[UCC_KINDS];            /* for host memory; programs repeat their calls */
-    ucc_signature_t history[UCC_HISTORY]; /* of the latest calls that ended, by sequence */
-    uint64_t trail;                       /* a digest of all that ended */
+    } last_choices[UCC_KINDS]; /* for host memory; programs repeat their calls */
+    /* The latest calls that ended, by sequence. Most teams make few, so it starts short. */
+    ucc_signature_t *history, first_history[UCC_FIRST_HISTORY];
+    uint32_t history_mask;
+    uint64_t trail; /* a digest of all that ended */
     struct ucc_watch {
         uint64_t since; /* when the request was first seen waiting */
         uint64_t next_query, gone_since;
@@ -95,9 +98,10 @@ struct ucc_team {
     struct ucc_split *split;         /* while the parent finds the members */
     unsigned triggered;              /* requests that wait for an event */
     ucc_request_t join;
-    bool is_late;  /* it serves calls though it has yet to join */
-    double spent;  /* the cost of those; negative once the join is posted */
-    uint64_t *eps; /* for ucc_team_get_attr */
+    bool is_meshed; /* it has no shared memory, and its join connected all pairs of ranks */
+    bool is_late;   /* it serves calls though it has yet to join */
+    double spent;   /* the cost of those; negative once the join is posted */
+    uint64_t *eps;  /* for ucc_team_get_attr */
 };
 
 UCS_INLINE unsigned ucc_host_size(const ucc_team_t *team, unsigned host)
@@ -136,10 +140,15 @@ ucp_ep_h ucc_team_ep(ucc_team_t *team, unsigned rank);
 /* False once the rank is known to be gone. It finds out some time after the first call. */
 bool ucc_team_reaches(ucc_team_t *team, unsigned rank);
 
-ucp_context_h ucc_team_ucp(const ucc_team_t *team);
-
 /* A team with no ranks yet, in no list. NULL if out of memory. */
 ucc_team_t *ucc_team_open(ucc_context_t *context);
+
+/* Enters a team of the program's in its context and hands it out; or, after an error, closes it.
+ * Under the lock. */
+ucc_status_t ucc_team_hand_out(ucc_team_t *team, ucc_status_t status, ucc_team_h *made);
+
+/* Comes before the first history is full. A team can do without the longer one. */
+void ucc_team_lengthen_history(ucc_team_t *team) __attribute__((cold));
 
 /* Frees a team whose queue is empty, even a half-built one. Under the lock. */
 void ucc_team_close(ucc_team_t *team);

@@ -13,6 +13,9 @@
 #define LOOK_AROUND_AFTER (500 * UCS_MSEC)
 #define QUERY_AFTER UCS_SEC
 
+/* A rank that has not looked out for so long no longer does. */
+#define WATCH_LAPSES (500 * UCS_MSEC)
+
 /* What a rank sent before it went may be all that is needed of it, and still be on its way. */
 #define LAST_WORDS (20 * UCS_MSEC)
 
@@ -56,42 +59,54 @@ static bool has_posted(const ucc_team_t *team, unsigned rank)
     return false;
 }
 
-/* Powers of two are the distances over which making the team has connected its ranks. */
+/* These are the distances over which making the team has connected its ranks. */
 bool ucc_watch_covers(const ucc_team_t *team, unsigned distance)
 {
-    return !(distance & (distance - 1)) || (team->shm && team->size <= FEW_RANKS);
+    return team->is_meshed || !(distance & (distance - 1));
+}
+
+/* Where shared memory shows who else is waiting, each such rank watches those up to the next. So
+ * all are watched, with one connection for each. A rank with another clock is taken not to wait. */
+static bool watches_too(const ucc_team_t *team, unsigned rank, uint64_t now)
+{
+    uint64_t then = __atomic_load_n(&team->shm->presence[rank].watched_at, __ATOMIC_RELAXED);
+    return ucs_min(now - then, then - now) < WATCH_LAPSES;
 }
 
 /* A rank that has died while a slow one is awaited; -1 if none. One that went in good order, or
  * that may have done its part of a call with a root, is missed only when it is awaited. */
-static int find_dead(ucc_team_t *team, const ucc_request_t *request)
+static int find_dead(ucc_team_t *team, const ucc_request_t *request, uint64_t now)
 {
     bool has_root = request->call.kind & UCC_ROOTED;
     if (team->parent || team->is_late || (has_root && !team->shm))
         return -1;
     for (unsigned distance = 1; distance < team->size; distance++) {
         unsigned rank = team->order[(team->place + distance) % team->size];
-        if (ucc_watch_covers(team, distance) && !has_left(team, rank) &&
+        if ((team->shm || ucc_watch_covers(team, distance)) && !has_left(team, rank) &&
             !(has_root && has_posted(team, rank)) && !ucc_team_reaches(team, rank))
             return (int)rank;
+        if (team->shm && watches_too(team, rank, now))
+            break;
     }
     return -1;
 }
 
 /* A rank that the request needs and that will not come; -1 if none. */
-static int find_gone(ucc_team_t *team, const ucc_request_t *request, uint64_t waited)
+static int find_gone(ucc_team_t *team, const ucc_request_t *request, uint64_t now)
 {
     int rank = request->awaited;
     if (rank >= 0 &&
         (has_left(team, rank) || team->watch.ahead == rank || !ucc_team_reaches(team, rank)))
         return rank;
-    return waited < LOOK_AROUND_AFTER ? -1 : find_dead(team, request);
+    return now - team->watch.since < LOOK_AROUND_AFTER ? -1 : find_dead(team, request, now);
 }
 
 static void check_ranks(ucc_team_t *team, ucc_request_t *request, uint64_t now)
 {
     struct ucc_watch *watch = &team->watch;
-    int rank = find_gone(team, request, now - watch->since);
+    if (team->shm)
+        __atomic_store_n(&team->shm->presence[team->rank].watched_at, now, __ATOMIC_RELAXED);
+    int rank = find_gone(team, request, now);
     if (watch->gone != rank) {
         watch->gone = rank;
         watch->gone_since = now;

@@ -23,7 +23,7 @@ static void release(ucc_team_t *team, ucc_shm_t *shm)
     if (shm->key)
         ucp_rkey_destroy(shm->key);
     if (shm->memory)
-        ucp_mem_unmap(ucc_team_ucp(team), shm->memory);
+        ucp_mem_unmap(team->context->ucp, shm->memory);
     free(shm->operands);
     free(shm->taken);
     free(shm->relay.scratch);
@@ -68,11 +68,11 @@ static ucs_status_t allocate(ucc_team_t *team, ucc_shm_t *shm, invitation_t *inv
     ucp_mem_attr_t attr = { .field_mask = UCP_MEM_ATTR_FIELD_ADDRESS };
     void *key;
     size_t length;
-    ucs_status_t status = ucp_mem_map(ucc_team_ucp(team), &params, &shm->memory);
+    ucs_status_t status = ucp_mem_map(team->context->ucp, &params, &shm->memory);
     if (status == UCS_OK)
         status = ucp_mem_query(shm->memory, &attr);
     if (status == UCS_OK)
-        status = ucp_rkey_pack(ucc_team_ucp(team), shm->memory, &key, &length);
+        status = ucp_rkey_pack(team->context->ucp, shm->memory, &key, &length);
     if (status != UCS_OK)
         return status;
     if (length <= sizeof invitation->key) {

@@ -39,7 +39,8 @@ typedef struct ucc_presence {
     uint32_t left;         /* it has failed or destroyed the team */
     uint32_t reaching;     /* it is copying from or to the others' own buffers */
     uint64_t kernel_round; /* it wants the GPU kernel for the call that begins with this round */
-    char gap[2 * UCS_CACHE_LINE - 16];
+    uint64_t watched_at;   /* when it last looked out for deaths during a wait; see watch.c */
+    char gap[2 * UCS_CACHE_LINE - 24];
     uint64_t staged; /* how many pieces it has put in its stage */
     char other_gap[2 * UCS_CACHE_LINE - 8];
 } ucc_presence_t;

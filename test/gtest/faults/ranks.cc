@@ -117,6 +117,47 @@ TEST_P(Ranks, ThoseThatHaveNotArrivedAreNamedOnceAndWaitedFor)
     EXPECT_EQ(std::vector(4, UCC_OK), job.finish(requests));
 }
 
+/* Ranks 0 to 2 wait, and the others compute. The one that ends is far from those, and from the
+ * last, which they await. */
+void expect_a_far_death_to_be_seen(unsigned size, unsigned victim)
+{
+    Job job(size);
+    std::vector<ucc_coll_req_h> requests;
+    for (unsigned rank = 0; rank < 3; rank++)
+        requests.push_back(job.post(rank, kBarrier));
+    ucc_context_h dying = job.ranks[victim]->context;
+    ucp_worker_h spare;
+    const ucp_worker_params_t params = {};
+    ASSERT_EQ(UCS_OK, ucp_worker_create(dying->ucp, &params, &spare));
+    ucp_worker_destroy(std::exchange(dying->worker, spare));
+    ucs_list_for_each (link, &dying->peers) {
+        ucs_container_of(link, ucc_peer_t, link)->ep = nullptr;
+        ucs_container_of(link, ucc_peer_t, link)->lost = true;
+    }
+
+    std::string log = log_of([&] {
+        for (uint64_t end = ucs_now() + 2 * UCS_SEC; ucs_now() < end; usleep(200)) {
+            unsigned failed = 0;
+            for (unsigned rank = 0; rank < 3; rank++) {
+                ucc_context_progress(job.ranks[rank]->context);
+                failed += requests[rank]->status == UCC_ERR_IO_ERROR;
+            }
+            if (failed == 3)
+                return;
+        }
+        ADD_FAILURE() << "a rank still waits";
+    });
+    EXPECT_CONTAINS(log, "rank " + std::to_string(victim) + " (");
+    log_of([&] { job.finish(requests); });
+}
+
+TEST(LargeTeam, SeesAnyDeathBehindSlowRanks)
+{
+    expect_a_far_death_to_be_seen(40, 23);
+    ScopedEnv transports("UCX_TLS", "tcp");
+    expect_a_far_death_to_be_seen(14, 7);
+}
+
 TEST(LargeTeam, HasOneRankNameTheAbsent)
 {
     ScopedEnv report("UCC_WAIT_REPORT", "300ms");

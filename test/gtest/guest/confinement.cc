@@ -45,12 +45,12 @@ void map_own_user()
     ASSERT_TRUE(std::ofstream("/proc/self/uid_map") << user << std::flush);
 }
 
-void refuse_cma()
+void refuse_calls(uint32_t one, uint32_t other)
 {
     sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, one, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, other, 1, 0),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
     };
@@ -58,6 +58,11 @@ void refuse_cma()
 
     ASSERT_EQ(0, prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
                      prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+}
+
+void refuse_cma()
+{
+    refuse_calls(SYS_process_vm_readv, SYS_process_vm_writev);
 }
 
 struct Container {
@@ -81,6 +86,8 @@ const Container containers[] = {
     { "AnotherUser", 1, [] { ASSERT_EQ(0, setuid(12345)); }, "another user", false, true },
     { "NoCma", kRanks, refuse_cma, "seccomp" },
     { "NoCmaOnOneSide", 1, refuse_cma, "seccomp" },
+    { "NoCmaWrites", kRanks, [] { refuse_calls(SYS_process_vm_writev, SYS_process_vm_writev); },
+      "seccomp" },
     { "NoCmaLater", kRanks, refuse_cma, "seccomp", true },
     { "NoCmaLaterOnOneSide", 1, refuse_cma, "seccomp", true },
 };

@@ -3,6 +3,7 @@
 
 extern "C" {
 #include "ucc/context.h"
+#include "ucc/sim/sim.h"
 }
 
 #include <climits>
@@ -56,11 +57,11 @@ void use_once(Rank &rank, const ucc_team_params_t &params)
 }
 
 /* As Open MPI makes one for any communicator but the world: it is ready at once. */
-ucc_team_h late_team(Rank &rank, unsigned size, unsigned index)
+ucc_team_h late_team(Rank &rank, unsigned size, unsigned index, uint64_t id = 7)
 {
     ucc_ep_map_t map = { UCC_EP_MAP_CB, size };
     map.cb.cb = [](uint64_t ep, void *) { return ep; };
-    ucc_team_h team = rank.post_team(with_map(map, index, 7));
+    ucc_team_h team = rank.post_team(with_map(map, index, id));
     EXPECT_UCC(ucc_team_create_test(team));
     return team;
 }
@@ -91,6 +92,24 @@ TEST(LateTeam, GetsSharedMemoryOnceItIsUsedEnough)
         EXPECT_TRUE(team->shm);
     };
     in_world(3, body, "OMPI");
+}
+
+/* Each rank makes another one first, as with MPI_Comm_idup on two parents. */
+TEST(LateTeam, IsReadyAtOnceUnderTuningTooAndJoinsForItsFirstCall)
+{
+    ScopedEnv tune("UCC_TUNE", "0#allreduce:@shm_swap");
+    auto body = [](Rank &rank, unsigned index) {
+        ucc_team_h teams[2];
+        for (unsigned which : { index, 1 - index })
+            teams[which] = late_team(rank, 2, index, which);
+        for (ucc_team_h team : teams) {
+            EXPECT_EQ(UCC_ERR_NOT_SUPPORTED, rank.run(team, { 0, UCC_COLL_TYPE_BARRIER }));
+            check_part(rank, team, index, Problem(2, 5));
+            EXPECT_TRUE(team->shm);
+            EXPECT_STREQ("shm_swap", ucc_algorithm_at(team->history[1].algorithm)->name);
+        }
+    };
+    in_world(2, body, "OMPI");
 }
 
 TEST(LateTeam, WaitsForARankThatHasYetToMakeItButNotForOneThatDestroyedIt)
@@ -280,6 +299,22 @@ ucc_status_t try_context(const ucc_context_params_t &params)
         ucc_context_destroy(context);
     ucc_finalize(lib);
     return status;
+}
+
+TEST(Context, ForgetsThePeersThatAreGone)
+{
+    Job job(3);
+    for (int cycle = 0; cycle < 60; cycle++) {
+        job.check(Problem(3, 300));
+        for (ucc_team_h team : job.teams)
+            ASSERT_UCC(ucc_team_destroy(team));
+        job.ranks[2] = std::make_unique<Rank>();
+        job.teams = job.make_teams();
+    }
+    unsigned peers = 0;
+    ucs_list_for_each (link, &job.ranks[0]->context->peers)
+        peers++;
+    EXPECT_LE(peers, 12u);
 }
 
 TEST(Context, RefusesBadTune)
