@@ -154,6 +154,18 @@ static const ucp_am_handler_t *handler_of(const struct ucp_worker *worker, unsig
     return id < worker->am_handler_count ? &worker->am_handlers[id] : &none;
 }
 
+/* One progress call gives the older handlers the messages of one peer: MPICH's MPI_Win_start counts
+ * them from any peer, and hangs if a call takes the count past what it waits for. */
+UCS_INLINE bool is_out_of_turn(const struct ucp_ep *ep)
+{
+    return ep->worker->heard && ep->worker->heard != ep;
+}
+
+UCS_INLINE bool has_to_wait(const struct ucp_ep *ep)
+{
+    return is_out_of_turn(ep) || !ucs_list_is_empty(&ep->worker->put_off);
+}
+
 /* `attributes` are UCP_AM_RECV_ATTR_FLAG_ bits. */
 UCS_INLINE ucs_status_t call_handler(ucp_ep_h ep, ucp_am_word_t word, const void *header,
                                      void *data, size_t length, uint64_t attributes)
@@ -169,9 +181,7 @@ UCS_INLINE ucs_status_t call_handler(ucp_ep_h ep, ucp_am_word_t word, const void
     if (handler->callback)
         return handler->callback(handler->arg, header, word.header_length, data, length, &param);
     if (handler->old_callback && !(attributes & UCP_AM_RECV_ATTR_FLAG_RNDV)) {
-        /* MPICH's MPI_Win_start counts these from any peer, and waits for the count to be exact.
-         * It hangs if one progress call takes it past that. */
-        ep->worker->upcalls.has_heard_enough = true;
+        ep->worker->heard = ep;
         return handler->old_callback(handler->arg, data, length, param.reply_ep,
                                      attributes ? UCP_CB_PARAM_FLAG_DATA : 0);
     }
@@ -196,12 +206,38 @@ static void deliver_stored(ucp_ep_h ep, ucp_stored_t *message)
         drop(ep->worker, message, status);
 }
 
+static void deliver_in_turn(ucp_ep_h ep, ucp_stored_t *message)
+{
+    if (!has_to_wait(ep)) {
+        deliver_stored(ep, message);
+        return;
+    }
+    ucs_list_append(&ep->worker->put_off, &message->link);
+    ucp_worker_nudge(ep->worker);
+}
+
+unsigned ucp_am_resume(ucp_worker_h worker)
+{
+    unsigned count = 0;
+
+    ucs_list_for_each_safe (link, &worker->put_off) {
+        ucp_stored_t *message = ucs_container_of(link, ucp_stored_t, link);
+        ucp_ep_h ep = ucs_idmap_find(&worker->ep_ids, message->ep);
+        if (is_out_of_turn(ep))
+            break;
+        ucs_list_remove(link);
+        deliver_stored(ep, message);
+        count++;
+    }
+    return count;
+}
+
 UCS_INLINE void arrive(ucp_ep_h ep, const ucp_arrival_t *arrival)
 {
     ucp_worker_h worker = ep->worker;
     ucp_am_word_t word = word_of(arrival->envelope.word);
 
-    if (arrival->form == UCP_FORM_WHOLE &&
+    if (arrival->form == UCP_FORM_WHOLE && !has_to_wait(ep) &&
         !(handler_of(worker, word.id)->flags & UCP_AM_FLAG_PERSISTENT_DATA) &&
         !((uintptr_t)arrival->body & (worker->am_alignment - 1))) {
         call_handler(ep, word, arrival->envelope.header, (void *)arrival->body, arrival->length, 0);
@@ -210,9 +246,9 @@ UCS_INLINE void arrive(ucp_ep_h ep, const ucp_arrival_t *arrival)
 
     ucp_stored_t *message = ucp_store(ep, arrival, worker->am_alignment);
     if (message && arrival->form == UCP_FORM_FIRST)
-        ep->incoming.when_stored = deliver_stored;
+        ep->incoming.when_stored = deliver_in_turn;
     else if (message)
-        deliver_stored(ep, message);
+        deliver_in_turn(ep, message);
 }
 
 UCP_ARRIVAL_HANDLER(on_whole, UCP_KIND_AM, UCP_FORM_WHOLE, arrive)

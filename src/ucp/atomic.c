@@ -117,6 +117,7 @@ static ucs_status_t post_to_device(ucp_request_t *request)
                          atomic->op == UCP_ATOMIC_OP_CSWAP ? &atomic->compare : NULL,
                          ucp_request_completion(request));
 
+    request->exchange.is_unconfirmed = true;
     if (status == UCS_INPROGRESS)
         request->worker->traffic[UCT_VERBS].direct_bytes += atomic->size;
     return ucp_request_track(request, status);
@@ -136,7 +137,7 @@ typedef struct {
 
 UCS_INLINE word_t word_at(const struct ucp_context *context, const void *address)
 {
-    return (word_t){ (void *)address, address && context->has_gpu && !ucs_is_heap(address)
+    return (word_t){ (void *)address, address && !ucp_is_surely_host(context, address)
                                           ? ucs_memory_query(address)
                                           : (ucs_memory_t){ 0 } };
 }
@@ -191,7 +192,7 @@ static ucs_status_t step_atomic(ucp_request_t *request)
     if (request->data.length)
         status = ucp_request_publish(request, UCP_ROLE_TAKES);
     atomic->request = exchange->id;
-    ucp_rma_needs_target(request);
+    ucp_rma_needs_target(request, request->data.length);
     if (status == UCS_OK)
         status = ucp_request_send(request, UCP_WIRE_ATOMIC, atomic, sizeof *atomic);
     if (status == UCS_OK)

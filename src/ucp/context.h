@@ -1,5 +1,5 @@
 /* A context: the settings, the open memory domains and the mapped regions that its workers
- * share. All but the regions is constant after ucp_init. */
+ * share. All but what concerns regions is constant after ucp_init. */
 #ifndef UCP_CONTEXT_H
 #define UCP_CONTEXT_H
 
@@ -17,6 +17,9 @@ struct ucp_config {
 
 struct ucp_context {
     bool has_gpu; /* so that a buffer of unstated type has to be asked about */
+    /* Atomic: some of the host regions that it has allocated, which need no such question. Each
+     * is its first page's number above its count of pages, or 0. */
+    uint64_t allocated[4];
     uct_map_t transports;
     uct_md_t *mds[UCT_TRANSPORTS];
     const uct_md_t *copiers[UCS_MEMORY_TYPE_LAST]; /* NULL for the host, and for types not served */
@@ -32,6 +35,7 @@ struct ucp_context {
     pthread_mutex_t lock; /* guards the rest */
     ucs_idmap_t regions;  /* of ucp_mem_t */
     ucs_list_t mapped;    /* the same, to free what the user did not */
+    uint64_t unmapped;    /* atomic: counts the regions that have gone */
     void *segments;       /* a search tree of the regions that are shareable host memory */
 };
 

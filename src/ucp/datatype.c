@@ -132,7 +132,7 @@ ucs_status_t ucp_iter_open_any(ucp_iter_t *iter, ucp_context_h context, const vo
     } else if (stated != UCS_MEMORY_TYPE_HOST) {
         if (stated != UCS_MEMORY_TYPE_UNKNOWN)
             status = ucp_context_check_type(context, stated);
-        if (status == UCS_OK && context->has_gpu)
+        if (status == UCS_OK && !ucp_is_surely_host(context, first))
             iter->memory = ucs_memory_query(first);
     }
     return status == UCS_OK ? ucp_context_check_type(context, iter->memory.type) : status;

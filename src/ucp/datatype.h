@@ -3,7 +3,6 @@
 #define UCP_DATATYPE_H
 
 #include "ucp/memory.h"
-#include "ucs/gpu/host.h"
 
 typedef enum { UCP_CLASS_CONTIG, UCP_CLASS_IOV, UCP_CLASS_GENERIC } ucp_class_t;
 
@@ -49,7 +48,7 @@ UCS_INLINE bool ucp_is_plain(const struct ucp_context *context, const void *buff
     if (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE &&
         param->memory_type != UCS_MEMORY_TYPE_UNKNOWN)
         return param->memory_type == UCS_MEMORY_TYPE_HOST;
-    return !context->has_gpu || ucs_is_heap(buffer) ||
+    return ucp_is_surely_host(context, buffer) ||
            (may_ask && ucs_memory_query(buffer).type == UCS_MEMORY_TYPE_HOST);
 }
 

@@ -182,6 +182,8 @@ static void destroy(ucp_ep_h ep)
         ucp_stored_free(ucs_container_of(link, ucp_stored_t, link));
     }
     ucp_ep_unpair(ep);
+    if (ep->holds_peer)
+        ucp_peer_release(ep->worker, ep->peer.worker);
     ucs_idmap_remove(&ep->worker->ep_ids, ep->id);
     ucs_list_remove(&ep->stream.readable);
     ucs_list_remove(&ep->unflushed);

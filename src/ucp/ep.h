@@ -67,6 +67,7 @@ struct ucp_ep {
     bool is_leaving; /* closed, and the goodbye is not sent yet */
     bool has_peer_left;
     bool is_paired;
+    bool holds_peer;   /* it came from ucp_ep_to_address() */
     bool has_reported; /* its failure, to the handler */
     bool has_logged;
     ucp_err_handling_mode_t err_mode;
@@ -122,6 +123,8 @@ void ucp_ep_set_inline_limit(ucp_ep_h ep);
 /* For a lane that turned out not to work with this peer. */
 void ucp_ep_drop_lane(ucp_ep_h ep, unsigned lane);
 void ucp_ep_disconnect(ucp_ep_h ep);
+/* For the end of an endpoint that holds its peer's record. */
+void ucp_peer_release(ucp_worker_h worker, uint64_t id);
 void ucp_peers_close(ucp_worker_h worker);
 
 /* --- queue.c: running requests --- */

@@ -1,5 +1,5 @@
-/* Flush and fence. Direct stores and CMA are complete when they return. A device's
- * transfers are awaited here. Only what the peer's progress applies needs a round trip, which is
+/* Flush and fence. Direct stores are complete when they return, and a transport's transfers when it
+ * has settled. Only what the peer's progress applies needs a round trip, which is
  * answered behind the replies to all of it. */
 #include "ucp/gpu.h"
 #include "ucp/transfer.h"

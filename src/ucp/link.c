@@ -6,11 +6,16 @@
 
 #include <stdlib.h>
 
+/* Nothing tells whether a worker to which no endpoint is left still lives, so only this many are
+ * remembered. */
+#define MOST_FORMER_PEERS 4096
+
 /* How many endpoints the user has made to one worker. */
 typedef struct {
     ucs_hash_node_t node;
-    ucs_list_t link;
+    ucs_list_t link; /* on worker->former_peers, if it has no holder */
     uint64_t pairs, twins;
+    size_t holders; /* those of the endpoints that still exist */
 } peer_t;
 
 static uct_reach_t distance_to(const struct ucp_worker *worker, const uct_identity_t *peer)
@@ -220,24 +225,50 @@ void ucp_ep_unpair(ucp_ep_h ep)
     ep->is_paired = false;
 }
 
-static peer_t *get_peer(ucp_worker_h worker, uint64_t id)
+static peer_t *find_peer(ucp_worker_h worker, uint64_t id)
 {
     ucs_hash_node_t *node = ucs_hash_find(&worker->peers_by_id, id);
-    if (node)
-        return ucs_container_of(node, peer_t, node);
+    return node ? ucs_container_of(node, peer_t, node) : NULL;
+}
 
-    peer_t *peer = calloc(1, sizeof *peer);
-    if (!peer || ucs_hash_add(&worker->peers_by_id, &peer->node, id) != UCS_OK) {
-        free(peer);
-        return NULL;
+static peer_t *hold_peer(ucp_worker_h worker, uint64_t id)
+{
+    peer_t *peer = find_peer(worker, id);
+
+    if (peer && !peer->holders) {
+        ucs_list_remove(&peer->link);
+        worker->former_peer_count--;
+    } else if (!peer) {
+        peer = calloc(1, sizeof *peer);
+        if (!peer || ucs_hash_add(&worker->peers_by_id, &peer->node, id) != UCS_OK) {
+            free(peer);
+            return NULL;
+        }
     }
-    ucs_list_append(&worker->peers, &peer->link);
+    peer->holders++;
     return peer;
+}
+
+void ucp_peer_release(ucp_worker_h worker, uint64_t id)
+{
+    peer_t *peer = find_peer(worker, id);
+
+    if (--peer->holders)
+        return;
+    ucs_list_append(&worker->former_peers, &peer->link);
+    if (worker->former_peer_count < MOST_FORMER_PEERS) {
+        worker->former_peer_count++;
+        return;
+    }
+    peer = ucs_list_first(&worker->former_peers, peer_t, link);
+    ucs_list_remove(&peer->link);
+    ucs_hash_remove(&worker->peers_by_id, &peer->node);
+    free(peer);
 }
 
 void ucp_peers_close(ucp_worker_h worker)
 {
-    ucs_list_for_each_safe (link, &worker->peers)
+    ucs_list_for_each_safe (link, &worker->former_peers)
         free(ucs_container_of(link, peer_t, link));
     ucs_hash_close(&worker->peers_by_id);
     ucs_hash_close(&worker->eps_by_pair);
@@ -250,7 +281,7 @@ ucs_status_t ucp_ep_to_address(ucp_worker_h worker, const ucp_address_t *address
     ucs_status_t status = ucp_address_unpack(address, SIZE_MAX, &unpacked);
     if (status != UCS_OK)
         return status;
-    peer_t *peer = get_peer(worker, unpacked.identity.worker);
+    peer_t *peer = hold_peer(worker, unpacked.identity.worker);
     if (!peer)
         return UCS_ERR_NO_MEMORY;
 
@@ -266,9 +297,14 @@ ucs_status_t ucp_ep_to_address(ucp_worker_h worker, const ucp_address_t *address
         if (status != UCS_OK && ep)
             ucp_ep_fail(ep, status);
     }
-    *count += status == UCS_OK;
+    if (status != UCS_OK) {
+        ucp_peer_release(worker, unpacked.identity.worker);
+        return status;
+    }
+    ++*count;
+    ep->holds_peer = true;
     *result = ep;
-    return status;
+    return UCS_OK;
 }
 
 static ucs_status_t accepted(void *worker, uct_ep_t *link, const uct_identity_t *peer,

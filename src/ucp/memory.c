@@ -95,21 +95,20 @@ ucp_mem_t *ucp_mem_lend(ucp_context_h context, const void *buffer, size_t length
     return mem;
 }
 
-ucs_status_t ucp_mem_admit(ucp_context_h context, uint64_t id, uint64_t address, size_t length,
-                           unsigned access, ucs_memory_t *memory)
+ucs_status_t ucp_mem_admit(ucp_context_h context, ucp_admitted_t *last, ucp_place_t place,
+                           size_t length, unsigned access)
 {
-    ucs_status_t status = UCS_OK;
-
-    pthread_mutex_lock(&context->lock);
-    const ucp_mem_t *mem = ucs_idmap_find(&context->regions, id);
-    if (!mem || !ucp_region_holds(&mem->region, address, length))
-        status = UCS_ERR_INVALID_ADDR;
-    else if (access & ~mem->access)
-        status = UCS_ERR_REJECTED;
-    else
-        *memory = mem->region.memory;
-    pthread_mutex_unlock(&context->lock);
-    return status;
+    if (last->id != place.region ||
+        last->unmapped != __atomic_load_n(&context->unmapped, __ATOMIC_RELAXED)) {
+        pthread_mutex_lock(&context->lock);
+        const ucp_mem_t *mem = ucs_idmap_find(&context->regions, place.region);
+        *last = mem ? (ucp_admitted_t){ mem->id, context->unmapped, mem->access, mem->region }
+                    : (ucp_admitted_t){ 0 };
+        pthread_mutex_unlock(&context->lock);
+    }
+    if (!last->id || !ucp_region_holds(&last->region, place.address, length))
+        return UCS_ERR_INVALID_ADDR;
+    return access & ~last->access ? UCS_ERR_REJECTED : UCS_OK;
 }
 
 static ucs_status_t allocate(ucp_mem_t *mem, ucs_memory_type_t type, void *fixed)
@@ -142,6 +141,22 @@ static ucs_status_t lock_pages(ucp_mem_t *mem)
     return UCS_OK;
 }
 
+/* A segment, or as much of it as fits, in the form of `context->allocated`. */
+static uint64_t range_of(const ucs_segment_t *segment)
+{
+    return (uintptr_t)segment->address >> UCP_PAGE_BITS << UCP_COUNT_BITS |
+           ucs_min(segment->size >> UCP_PAGE_BITS, UCS_MASK(UCP_COUNT_BITS));
+}
+
+static void replace_range(ucp_context_h context, uint64_t old, uint64_t range)
+{
+    for (size_t i = 0; i < ucs_static_array_size(context->allocated); i++)
+        if (context->allocated[i] == old) {
+            __atomic_store_n(&context->allocated[i], range, __ATOMIC_RELAXED);
+            return;
+        }
+}
+
 static ucs_status_t publish(ucp_mem_t *mem)
 {
     ucp_context_h context = mem->context;
@@ -149,8 +164,10 @@ static ucs_status_t publish(ucp_mem_t *mem)
 
     pthread_mutex_lock(&context->lock);
     mem->id = ucs_idmap_add_secret(&context->regions, mem);
-    if (mem->id)
+    if (mem->id) {
         ucs_list_append(&context->mapped, &mem->link);
+        replace_range(context, 0, range_of(&mem->segment));
+    }
     if (!mem->id ||
         (mem->region.segment && !tsearch(&mem->region, &context->segments, compare_regions)))
         status = UCS_ERR_NO_MEMORY;
@@ -165,7 +182,9 @@ static void destroy(ucp_mem_t *mem)
     if (mem->id) {
         pthread_mutex_lock(&context->lock);
         ucs_idmap_remove(&context->regions, mem->id);
+        __atomic_add_fetch(&context->unmapped, 1, __ATOMIC_RELAXED);
         ucs_list_remove(&mem->link);
+        replace_range(context, range_of(&mem->segment), 0);
         if (mem->region.segment)
             tdelete(&mem->region, &context->segments, compare_regions);
         pthread_mutex_unlock(&context->lock);

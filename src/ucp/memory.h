@@ -4,6 +4,8 @@
 #define UCP_MEMORY_H
 
 #include "ucp/context.h"
+#include "ucp/wire.h"
+#include "ucs/gpu/host.h"
 
 #define UCP_MEM_REMOTE_ACCESS (UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE)
 
@@ -45,14 +47,39 @@ UCS_INLINE bool ucp_region_holds(const uct_region_t *region, uint64_t address, s
     return offset <= region->length && length <= region->length - offset;
 }
 
+#define UCP_PAGE_BITS 12 /* no host's pages are smaller */
+#define UCP_COUNT_BITS 20
+
+/* True only for host memory. It makes no call, and so says false for much that is. */
+UCS_INLINE bool ucp_is_surely_host(const struct ucp_context *context, const void *address)
+{
+    if (ucs_likely(!context->has_gpu || ucs_is_heap(address)))
+        return true;
+    for (size_t i = 0; i < ucs_static_array_size(context->allocated); i++) {
+        uint64_t range = __atomic_load_n(&context->allocated[i], __ATOMIC_RELAXED);
+        if (((uintptr_t)address >> UCP_PAGE_BITS) - (range >> UCP_COUNT_BITS) <
+            (range & UCS_MASK(UCP_COUNT_BITS)))
+            return true;
+    }
+    return false;
+}
+
 /* The shareable region that holds this buffer, or NULL. Weft allocated it, so the address cannot
  * have changed its meaning. The region is marked as lent, unless its key was packed: then it is
  * given only if it spares an RDMA registration. */
 ucp_mem_t *ucp_mem_lend(ucp_context_h context, const void *buffer, size_t length);
 
-/* Checks a peer's access to the region `id`, and gives the type of its memory. */
-ucs_status_t ucp_mem_admit(ucp_context_h context, uint64_t id, uint64_t address, size_t length,
-                           unsigned access, ucs_memory_t *memory);
+/* A worker's copy of the region that peers reached last, which spares it the context's lock. */
+typedef struct ucp_admitted {
+    uint64_t id;       /* 0 if there is none */
+    uint64_t unmapped; /* it holds for as long as the context's count is this */
+    unsigned access;
+    uct_region_t region;
+} ucp_admitted_t;
+
+/* Checks a peer's access to a region, which `last` then describes. */
+ucs_status_t ucp_mem_admit(ucp_context_h context, ucp_admitted_t *last, ucp_place_t place,
+                           size_t length, unsigned access);
 
 void ucp_mem_unmap_all(ucp_context_h context);
 

@@ -23,9 +23,9 @@ void ucp_worker_catch_up(ucp_worker_h worker)
     ucp_worker_lock(worker);
     for (unsigned i = 0; i < worker->iface_count; i++)
         worker->polled[i]->md->transport->arm(worker->polled[i]);
-    ucp_worker_unlock(worker);
     for (unsigned polls = 0; polls < MOST_POLLS && ucp_worker_progress(worker); polls++)
         continue;
+    ucp_worker_unlock(worker);
 }
 
 static ucs_status_t copy(ucp_ep_h ep, const uct_transfer_t *transfer, bool writes)

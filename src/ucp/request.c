@@ -82,11 +82,22 @@ UCS_INLINE ucs_status_t let_go(ucp_request_t *request, ucs_status_t status)
     return status;
 }
 
+/* One whose success shows that it has taken effect spares the next flush its round trip. */
+static void end_one_sided(const ucp_request_t *request, ucs_status_t status)
+{
+    ucp_ep_h ep = request->ep;
+
+    if (status != UCS_OK && request->is_released && !request->callback.status)
+        ep->unheard = status;
+    if (status == UCS_OK && !request->exchange.is_unconfirmed &&
+        request->rma_number == ep->rma_confirmed + 1)
+        ep->rma_confirmed++;
+}
+
 void ucp_request_complete(ucp_request_t *request, ucs_status_t status)
 {
-    if (status != UCS_OK && request->ep && request->exchange.is_one_sided && request->is_released &&
-        !request->callback.status)
-        request->ep->unheard = status;
+    if (request->ep && request->exchange.is_one_sided)
+        end_one_sided(request, status);
     ucp_request_report(request, let_go(request, status), request->reports);
 }
 
@@ -149,7 +160,7 @@ ucs_status_t ucp_request_check_status(void *handle)
 
     ucp_request_t *request = ucp_request_of(handle);
     ucs_status_t status = __atomic_load_n(&request->status, __ATOMIC_ACQUIRE);
-    if (status != UCS_INPROGRESS) {
+    if (status != UCS_INPROGRESS && request->callback.status) {
         /* Its callback may still be running on another thread. */
         ucp_worker_lock(request->worker);
         ucp_worker_unlock(request->worker);

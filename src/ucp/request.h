@@ -59,12 +59,12 @@ typedef struct ucp_exchange {
     bool is_send;
     bool is_unsent;      /* a send that the peer knows nothing of yet */
     bool is_metered;     /* it has yet to send something that the receiver may have to keep */
-    bool is_unconfirmed; /* it takes effect only in the peer's progress */
+    bool is_unconfirmed; /* it may complete before it has taken effect */
     uct_completion_t completion;
     uint64_t id;
     uint64_t remote_request, remote_address;
-    uint64_t
-        rma_mark; /* a flush confirms, and any other operation awaits, ep->rma_issued of this */
+    /* A value of ep->rma_issued, which a flush confirms and any other operation awaits. */
+    uint64_t rma_mark;
     ucp_rkey_h rkey;
     void *heap; /* freed with the request */
 } ucp_exchange_t;
@@ -108,7 +108,10 @@ struct ucp_request {
             uint64_t word;
         } told;
         ucp_done_t done;
-        ucp_atomic_t atomic;
+        struct {
+            ucp_atomic_t atomic;
+            uint64_t rma_number; /* of any one-sided operation in ep->rma_issued, or 0 */
+        };
         ucp_place_t served;
     };
     ucp_exchange_t exchange;

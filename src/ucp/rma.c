@@ -4,6 +4,11 @@
 #include "ucp/gpu.h"
 #include "ucp/transfer.h"
 
+static bool needs_key(const ucp_exchange_t *exchange)
+{
+    return exchange->step || (exchange->transfers && exchange->lane != UCT_CMA);
+}
+
 ucs_status_t ucp_rma_start(ucp_request_t *request, ucp_ep_h ep, ucp_rkey_h rkey, uint64_t address,
                            size_t length, unsigned access, ucp_step_t step)
 {
@@ -13,7 +18,8 @@ ucs_status_t ucp_rma_start(ucp_request_t *request, ucp_ep_h ep, ucp_rkey_h rkey,
 
     ucp_request_bind(request, ep, step);
     request->exchange.is_one_sided = true;
-    request->exchange.rkey = ucp_rkey_hold(rkey);
+    request->rma_number = 0;
+    request->exchange.rkey = rkey;
     request->exchange.remote_address = address;
     request->exchange.end = length;
     request->exchange.rma_mark = ucp_ep_honour_fence(ep);
@@ -23,9 +29,12 @@ ucs_status_t ucp_rma_start(ucp_request_t *request, ucp_ep_h ep, ucp_rkey_h rkey,
     status = ucp_request_start(request, UCP_OVERTAKING);
     if ((status == UCS_INPROGRESS && copies == ep->copies.started) ||
         request->exchange.is_unconfirmed) {
-        ep->rma_issued++;
+        request->rma_number = ++ep->rma_issued;
         ucp_ep_mark_unflushed(ep);
     }
+    /* The hold is a locked instruction, which would wait until the peer gives up the ring's line.
+     */
+    request->exchange.rkey = needs_key(&request->exchange) ? ucp_rkey_hold(rkey) : NULL;
     return status;
 }
 
@@ -83,7 +92,7 @@ static ucs_status_t step_rma(ucp_request_t *request, bool writes)
         if (exchange->variant == UCP_VARIANT_RMA_MESSAGE) {
             ucp_gpu_warn_if_slow(request, exchange->end);
             ucp_ep_count(request->ep, writes ? UCP_TALLY_PUT : UCP_TALLY_GET, exchange->end);
-            ucp_rma_needs_target(request);
+            ucp_rma_needs_target(request, !writes);
             exchange->offset = 0;
             exchange->step = writes ? step_put_messages : step_get_messages;
             return exchange->step(request);
@@ -102,20 +111,6 @@ static ucs_status_t step_put(ucp_request_t *request)
 static ucs_status_t step_get(ucp_request_t *request)
 {
     return step_rma(request, false);
-}
-
-/* memcpy may store a short value twice, and the second store could undo the target's answer to
- * the first. */
-UCS_INLINE void copy_once(void *to, const void *from, size_t length)
-{
-    if (length == 8)
-        memcpy(to, from, 8);
-    else if (length == 4)
-        memcpy(to, from, 4);
-    else if (length == 2)
-        memcpy(to, from, 2);
-    else if (length)
-        memcpy(to, from, length);
 }
 
 static ucs_status_ptr_t access_with_request(ucp_ep_h ep, const void *buffer, size_t count,
@@ -154,7 +149,7 @@ UCS_INLINE bool access_view(ucp_ep_h ep, const void *buffer, size_t count, uint6
         !(view = ucp_rma_view(ep, rkey, address, length, access)))
         return false;
     ep->worker->traffic[rkey->mapped_lane].direct_bytes += length;
-    copy_once(writes ? view : (void *)buffer, writes ? buffer : view, length);
+    uct_copy_once(writes ? view : (void *)buffer, writes ? buffer : view, length);
     return true;
 }
 
@@ -210,7 +205,7 @@ static void take_put(ucp_ep_h ep, const void *message, size_t length, bool is_la
     length -= sizeof place;
     ucs_status_t status = ucp_region_open(ep, place, length, UCP_MEM_MAP_PROT_REMOTE_WRITE, &data);
     if (status == UCS_OK && ucp_iter_is_plain(&data))
-        copy_once(data.buffer, payload, length);
+        uct_copy_once(data.buffer, payload, length);
     else if (status == UCS_OK)
         status = ucp_gpu_land(ep, &data, payload, is_last);
     ucp_ep_note_rma(ep, status);

@@ -29,9 +29,9 @@ UCS_INLINE ucs_status_t ucp_rma_may_run(const ucp_request_t *request)
 }
 
 /* For the step of one that goes as a message. Until it has a place, it is not yet counted. */
-UCS_INLINE void ucp_rma_needs_target(ucp_request_t *request)
+UCS_INLINE void ucp_rma_needs_target(ucp_request_t *request, bool is_answered)
 {
-    request->exchange.is_unconfirmed = true;
+    request->exchange.is_unconfirmed |= !is_answered;
     request->ep->rma_served = request->ep->rma_issued + (request->place == UCP_PLACE_NONE);
 }
 

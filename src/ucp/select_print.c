@@ -24,7 +24,8 @@ void ucp_select_key_print(ucp_select_key_t key, ucs_strbuf_t *text)
         [UCP_OP_GET] = "get",
     };
     static const char *const flags[] = { "sync",      "eager only",       "rendezvous only",
-                                         "shareable", "leads on its GPU", "follows on its GPU" };
+                                         "shareable", "leads on its GPU", "follows on its GPU",
+                                         "pinned" };
     const char *separator = " (";
 
     ucs_strbuf_add(text, "%s", ops[key.op]);

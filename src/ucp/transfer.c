@@ -228,12 +228,11 @@ static void on_done(void *owner, const void *message, size_t length)
 ucs_status_t ucp_region_open(ucp_ep_h ep, ucp_place_t place, size_t length, unsigned access,
                              ucp_iter_t *data)
 {
-    ucs_memory_t memory;
-    ucs_status_t status =
-        ucp_mem_admit(ep->worker->context, place.region, place.address, length, access, &memory);
+    ucp_admitted_t *last = &ep->worker->admitted;
+    ucs_status_t status = ucp_mem_admit(ep->worker->context, last, place, length, access);
 
     if (status == UCS_OK)
-        ucp_iter_open_contig(data, (void *)place.address, length, memory);
+        ucp_iter_open_contig(data, (void *)place.address, length, last->region.memory);
     return status;
 }
 
@@ -246,11 +245,19 @@ void ucp_ep_note_rma(ucp_ep_h ep, ucs_status_t status)
     ep->rma_error = status;
 }
 
+static ucs_status_t admit(void *ep, uint64_t id, uint64_t address, size_t length, bool writes)
+{
+    unsigned access = writes ? UCP_MEM_MAP_PROT_REMOTE_WRITE : UCP_MEM_MAP_PROT_REMOTE_READ;
+    ucp_iter_t data;
+    ucs_status_t status = ucp_region_open(ep, (ucp_place_t){ id, address }, length, access, &data);
+
+    return status == UCS_OK && !ucp_iter_is_plain(&data) ? UCS_ERR_UNSUPPORTED : status;
+}
+
 /* A put lands in the buffer of a receive that asked for it, or in a mapped region. */
 static void *locate(void *ep, uint64_t id, uint64_t address, size_t length)
 {
     const ucp_request_t *request = ucp_request_find(ep, id);
-    ucp_iter_t data;
 
     if (request) {
         const uct_region_t buffer = { request->data.buffer, request->data.length };
@@ -261,16 +268,14 @@ static void *locate(void *ep, uint64_t id, uint64_t address, size_t length)
         return NULL;
     }
 
-    ucs_status_t status = ucp_region_open(ep, (ucp_place_t){ id, address }, length,
-                                          UCP_MEM_MAP_PROT_REMOTE_WRITE, &data);
-    if (status == UCS_OK && !ucp_iter_is_plain(&data))
-        status = UCS_ERR_UNSUPPORTED;
+    ucs_status_t status = admit(ep, id, address, length, true);
     ucp_ep_note_rma(ep, status);
-    return status == UCS_OK ? data.buffer : NULL;
+    return status == UCS_OK ? (void *)address : NULL;
 }
 
 void ucp_transfer_handlers(uct_upcalls_t *upcalls)
 {
+    upcalls->admit = admit;
     upcalls->locate = locate;
     upcalls->handlers[UCP_WIRE_DATA] = on_data;
     upcalls->handlers[UCP_WIRE_DONE] = on_done;

@@ -120,7 +120,7 @@ static void offer_rendezvous(offers_t *offers, side_t sender, side_t receiver)
         if (writes)
             offer(offers, UCP_VARIANT_RNDV_WRITE, lane, 3 * offers->hop + write.fixed,
                   write.per_byte);
-        if (reads && writes && has_two_cores && !uct_transports[lane]->settle)
+        if (reads && writes && has_two_cores && uct_transports[lane]->reach != UCT_REACH_NETWORK)
             offer(offers, UCP_VARIANT_RNDV_SPLIT, lane, 4 * offers->hop + 1.5 * write.fixed,
                   write.per_byte / 2);
     }

@@ -68,11 +68,10 @@ static void init_state(ucp_worker_h worker)
 {
     ucs_list_t *const lists[] = { &worker->busy_eps,      &worker->finished,
                                   &worker->eps,           &worker->unflushed_eps,
-                                  &worker->readable_eps,  &worker->peers,
+                                  &worker->readable_eps,  &worker->former_peers,
                                   &worker->kept_messages, &worker->listeners,
                                   &worker->call_news,     &worker->unanswered_calls,
-                                  &worker->budget.held };
-    pthread_mutexattr_t recursive;
+                                  &worker->budget.held,   &worker->put_off };
 
     for (size_t i = 0; i < ucs_static_array_size(lists); i++)
         ucs_list_init(lists[i]);
@@ -83,11 +82,7 @@ static void init_state(ucp_worker_h worker)
     worker->has_stats = worker->context->settings->stats;
     worker->budget.limit = worker->context->settings->unexpected_budget;
     worker->event_fd = worker->signal_fd = worker->user_epoll = -1;
-
-    pthread_mutexattr_init(&recursive);
-    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
-    pthread_mutex_init(&worker->lock, &recursive);
-    pthread_mutexattr_destroy(&recursive);
+    ucs_lock_open(&worker->lock);
 }
 
 ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t *params,
@@ -128,6 +123,8 @@ void ucp_worker_destroy(ucp_worker_h worker)
     ucp_match_close(&worker->match);
     ucs_list_for_each_safe (link, &worker->kept_messages)
         ucp_stored_free(ucs_container_of(link, ucp_stored_t, link));
+    ucs_list_for_each_safe (link, &worker->put_off)
+        ucp_stored_free(ucs_container_of(link, ucp_stored_t, link));
     ucs_list_for_each_safe (link, &worker->finished)
         ucp_request_abandon(ucs_container_of(link, ucp_request_t, link));
 
@@ -152,7 +149,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
     ucp_config_set_close(&worker->ep_configs);
     ucs_idmap_close(&worker->request_ids);
     ucs_idmap_close(&worker->ep_ids);
-    pthread_mutex_destroy(&worker->lock);
+    ucs_lock_close(&worker->lock);
     free(worker->am_handlers);
     free(worker);
 }
@@ -183,6 +180,8 @@ static __attribute__((noinline)) unsigned do_chores(ucp_worker_h worker)
     unsigned events = 0;
     ucs_list_t turn;
 
+    if (!ucs_list_is_empty(&worker->put_off)) /* their endpoints have to last */
+        return 0;
     worker->has_chores = false;
     for (ucs_list_take_all(&turn, &worker->finished); !ucs_list_is_empty(&turn); events++) {
         ucp_request_t *request = ucs_list_first(&turn, ucp_request_t, link);
@@ -205,41 +204,42 @@ static UCS_COLD unsigned attend_news(ucp_worker_h worker)
     return events;
 }
 
-/* The interface that ended a round of polls comes last from now on, so that it starves no other. */
-static UCS_COLD void put_last(ucp_worker_h worker, unsigned i)
+UCS_INLINE unsigned progress(ucp_worker_h worker)
 {
-    uct_iface_t *iface = worker->polled[i];
+    unsigned events = 0;
 
-    worker->upcalls.has_heard_enough = false;
-    memmove(worker->polled + 1, worker->polled, i * sizeof *worker->polled);
-    worker->polled[0] = iface;
+    if (ucs_unlikely(worker->in_progress)) /* a callback is calling */
+        return 0;
+    worker->in_progress = true;
+    worker->heard = NULL;
+    if (ucs_unlikely(!ucs_list_is_empty(&worker->put_off)))
+        events = ucp_am_resume(worker);
+    else
+        for (unsigned i = worker->iface_count; i-- > 0;) /* the nearest last, to return soonest */
+            events += worker->polled[i]->md->transport->poll(worker->polled[i]);
+    if (ucs_unlikely(ucp_worker_has_news(worker)))
+        events += attend_news(worker);
+    if (ucs_unlikely(worker->has_chores || !ucs_list_is_empty(&worker->busy_eps)))
+        events += do_chores(worker);
+    worker->in_progress = false;
+    return events;
+}
+
+static __attribute__((noinline)) unsigned progress_locked(ucp_worker_h worker)
+{
+    if (!ucs_lock_to_poll(&worker->lock))
+        return 0;
+    unsigned events = progress(worker);
+    /* A thread that has armed the worker may sleep through the event that was just taken. */
+    if (events && worker->is_armed)
+        ucp_worker_nudge(worker);
+    ucs_unlock(&worker->lock);
+    return events;
 }
 
 unsigned ucp_worker_progress(ucp_worker_h worker)
 {
-    unsigned events = 0;
-
     if (ucs_unlikely(!worker))
         return 0;
-    ucp_worker_lock(worker);
-    if (ucs_likely(!worker->in_progress)) { /* else a callback is calling */
-        worker->in_progress = true;
-        for (unsigned i = worker->iface_count; i-- > 0;) { /* the nearest last, to return soonest */
-            events += worker->polled[i]->md->transport->poll(worker->polled[i]);
-            if (ucs_unlikely(worker->upcalls.has_heard_enough)) {
-                put_last(worker, i);
-                break;
-            }
-        }
-        if (ucs_unlikely(ucp_worker_has_news(worker)))
-            events += attend_news(worker);
-        if (ucs_unlikely(worker->has_chores || !ucs_list_is_empty(&worker->busy_eps)))
-            events += do_chores(worker);
-        worker->in_progress = false;
-        /* A thread that has armed the worker may sleep through the event that was just taken. */
-        if (ucs_unlikely(worker->is_threaded) && events && worker->is_armed)
-            ucp_worker_nudge(worker);
-    }
-    ucp_worker_unlock(worker);
-    return events;
+    return ucs_unlikely(worker->is_threaded) ? progress_locked(worker) : progress(worker);
 }

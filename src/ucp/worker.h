@@ -7,6 +7,7 @@
 #include "ucp/match.h"
 #include "ucp/select.h"
 #include "ucs/inspect.h"
+#include "ucs/lock.h"
 #include "ucs/pool.h"
 
 typedef struct ucp_am_handler {
@@ -41,6 +42,8 @@ struct ucp_worker {
     uct_iface_t *polled[UCT_TRANSPORTS];
     ucs_list_t busy_eps; /* those with something to retry or to tear down */
     ucs_list_t finished; /* requests whose callbacks wait for progress */
+    ucs_list_t put_off;  /* active messages that wait for a later progress call; see am.c */
+    ucp_ep_h heard;      /* the peer whose messages an older handler has had in this call */
     ucs_pool_t requests, internal_requests;
     ucp_match_t match;
     ucp_budget_t budget;
@@ -56,7 +59,9 @@ struct ucp_worker {
     ucs_list_t unflushed_eps; /* all that a worker flush may have to wait for */
     ucs_list_t readable_eps;  /* those with stream data */
     ucs_hash_t eps_by_pair, peers_by_id;
-    ucs_list_t peers;
+    ucs_list_t former_peers; /* those to which it has no endpoint left, oldest first */
+    size_t former_peer_count;
+    ucp_admitted_t admitted;
     uint64_t fences;
     bool has_gpu_copies; /* some were started since the last fence */
 
@@ -73,21 +78,24 @@ struct ucp_worker {
     uint64_t client_id;
     ucp_traffic_t traffic[UCT_TRANSPORTS];
     ucs_subject_t subject;
-    pthread_mutex_t lock;
+    ucs_lock_t lock;
     char name[UCP_ENTITY_NAME_MAX];
 };
 
 UCS_INLINE void ucp_worker_lock(ucp_worker_h worker)
 {
     if (ucs_unlikely(worker->is_threaded))
-        pthread_mutex_lock(&worker->lock);
+        ucs_lock(&worker->lock);
 }
 
 UCS_INLINE void ucp_worker_unlock(ucp_worker_h worker)
 {
     if (ucs_unlikely(worker->is_threaded))
-        pthread_mutex_unlock(&worker->lock);
+        ucs_unlock(&worker->lock);
 }
+
+/* am.c: delivers some of `put_off`, and returns their number. */
+unsigned ucp_am_resume(ucp_worker_h worker);
 
 /* inspect.c */
 void ucp_worker_describe(ucs_report_t *report, const ucs_subject_t *subject);

@@ -20,6 +20,8 @@ libcore_la_SOURCES += \
 	src/ucs/inspect.c \
 	src/ucs/inspect.h \
 	src/ucs/list.h \
+	src/ucs/lock.c \
+	src/ucs/lock.h \
 	src/ucs/log.c \
 	src/ucs/log.h \
 	src/ucs/machine.c \

@@ -93,6 +93,9 @@ typedef struct uct_upcalls {
      * The place is valid during this poll, so a later poll asks again for what is left. */
     void *(*locate)(void *ep_owner, uint64_t id, uint64_t address, size_t length);
     uct_handler_t handlers[UCT_MESSAGE_IDS]; /* by message id; a NULL one is a broken format */
+    /* Whether a peer may write, or read, this range of host memory now; else the error for it. */
+    ucs_status_t (*admit)(void *ep_owner, uint64_t id, uint64_t address, size_t length,
+                          bool writes);
     /* A handler's wish that this poll deliver nothing from further peers. Every transport that has
      * several honours it, and gives those their turn in later polls. The owner clears it. */
     bool has_heard_enough;
@@ -137,7 +140,7 @@ typedef struct uct_transfer {
     size_t length;
     void *registration; /* of `buffer` on this transport, or NULL */
     uint64_t address;   /* at the peer */
-    uint64_t id;        /* for the peer's `locate` */
+    uint64_t id;        /* for the peer's `locate` or `admit` */
     const uct_key_t *key;
     ucs_memory_t memory; /* of `buffer` */
     bool is_lent;        /* part of a message, not of a one-sided operation */
@@ -155,7 +158,8 @@ typedef struct uct_mapping {
 struct uct_transport {
     const char *name;
     uct_reach_t reach;
-    /* Set if this transport has no interface, and its put and get take that one's endpoints. */
+    /* Set if this transport has no interface: its put and get take that one's endpoints, and are
+     * covered by that one's settle. */
     const uct_transport_t *carrier;
 
     /* --- Memory domain --- */
@@ -256,6 +260,20 @@ UCS_INLINE bool uct_deliver(const uct_upcalls_t *upcalls, const uct_ep_t *ep, un
         return false;
     upcalls->handlers[id](ep->owner, data, length);
     return true;
+}
+
+/* For a put. memcpy may store a short value twice, and the second store could undo the target's
+ * answer to the first. */
+UCS_INLINE void uct_copy_once(void *to, const void *from, size_t length)
+{
+    if (length == 8)
+        memcpy(to, from, 8);
+    else if (length == 4)
+        memcpy(to, from, 4);
+    else if (length == 2)
+        memcpy(to, from, 2);
+    else if (length)
+        memcpy(to, from, length);
 }
 
 /* For md_open: a copy of `model` on the heap, which uct_md_free closes. */

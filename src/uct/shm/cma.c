@@ -1,5 +1,6 @@
 /* Cross-memory attach: the kernel copies between two processes, with no registration. It uses
- * shm's connections, whose sockets vouch for the peer's pid. */
+ * shm's connections, whose sockets vouch for the peer's pid, and which carry short copies as
+ * errands. */
 #include "ucs/clock.h"
 #include "ucs/log.h"
 #include "uct/shm/shm.h"
@@ -11,9 +12,6 @@
 #include <unistd.h>
 
 #define FORBIDDEN "the kernel or a seccomp filter refuses process_vm_readv"
-
-typedef ssize_t (*vm_call_t)(pid_t, const struct iovec *, unsigned long, const struct iovec *,
-                             unsigned long, unsigned long);
 
 static uct_cost_t measured; /* zero if the kernel refuses */
 
@@ -101,7 +99,7 @@ static UCS_COLD ucs_status_t failed(const shm_ep_t *ep, const uct_transfer_t *tr
     }
 }
 
-static ucs_status_t copy(shm_ep_t *ep, const uct_transfer_t *transfer, vm_call_t call)
+ucs_status_t cma_copy(shm_ep_t *ep, const uct_transfer_t *transfer, bool writes)
 {
     if (ep->state == SHM_DIALLING)
         return UCS_ERR_NO_RESOURCE;
@@ -114,7 +112,8 @@ static ucs_status_t copy(shm_ep_t *ep, const uct_transfer_t *transfer, vm_call_t
     for (size_t done = 0; done < transfer->length;) {
         struct iovec local = { (char *)transfer->buffer + done, transfer->length - done };
         struct iovec remote = { (void *)(transfer->address + done), local.iov_len };
-        ssize_t moved = call(ep->pid, &local, 1, &remote, 1, 0);
+        ssize_t moved =
+            (writes ? process_vm_writev : process_vm_readv)(ep->pid, &local, 1, &remote, 1, 0);
         if (moved <= 0)
             return failed(ep, transfer);
         done += moved;
@@ -122,16 +121,18 @@ static ucs_status_t copy(shm_ep_t *ep, const uct_transfer_t *transfer, vm_call_t
     return UCS_OK;
 }
 
-static ucs_status_t cma_put(uct_ep_t *ep, const uct_transfer_t *transfer, uct_completion_t *unused)
+static ucs_status_t cma_put(uct_ep_t *base, const uct_transfer_t *transfer, uct_completion_t *done)
 {
-    (void)unused;
-    return copy((shm_ep_t *)ep, transfer, process_vm_writev);
+    shm_ep_t *ep = (shm_ep_t *)base;
+    return shm_errand_post(ep, transfer, true, done) ? UCS_INPROGRESS
+                                                     : cma_copy(ep, transfer, true);
 }
 
-static ucs_status_t cma_get(uct_ep_t *ep, const uct_transfer_t *transfer, uct_completion_t *unused)
+static ucs_status_t cma_get(uct_ep_t *base, const uct_transfer_t *transfer, uct_completion_t *done)
 {
-    (void)unused;
-    return copy((shm_ep_t *)ep, transfer, process_vm_readv);
+    shm_ep_t *ep = (shm_ep_t *)base;
+    return shm_errand_post(ep, transfer, false, done) ? UCS_INPROGRESS
+                                                      : cma_copy(ep, transfer, false);
 }
 
 const uct_transport_t uct_cma = {

@@ -75,6 +75,9 @@ static shm_ep_t *ep_create(shm_iface_t *iface, shm_state_t state)
                       .iface = iface,
                       .segment.fd = -1,
                       .socket = -1 };
+    ucs_list_init(&ep->errands.open);
+    ucs_list_init(&ep->errands.answered);
+    ucs_list_init(&ep->errands.link);
     iface->eps[iface->count++] = ep;
     iface->dialling += state == SHM_DIALLING;
     iface->answering += state == SHM_ANSWERING;
@@ -94,8 +97,8 @@ static void open_rings(shm_ep_t *ep, int side)
 
     ep->mine = &shared->sides[side];
     ep->theirs = &shared->sides[!side];
-    ep->writer.ring = &shared->rings[side];
-    ep->reader.ring = &shared->rings[!side];
+    ep->writer = ring_writer(&shared->rings[side], &shared->laps[side]);
+    ep->reader = ring_reader(&shared->rings[!side], &shared->laps[!side]);
     set_state(ep, SHM_OPEN);
     shm_set_hot(ep, true);
 }
@@ -154,6 +157,7 @@ void shm_disconnect(uct_ep_t *base)
     shm_iface_t *iface = ep->iface;
 
     iface->answered = NULL;
+    shm_errands_forget(ep);
     if (ep->mine && iface->base.identity.pid == (uint32_t)getpid()) /* not in a forked child */
         take_buffers_back(ep);
     if (ep->socket >= 0) {
@@ -173,6 +177,8 @@ void shm_end(shm_ep_t *ep, ucs_status_t why)
     if (ep->socket >= 0)
         unwatch(ep);
     set_state(ep, SHM_ENDED);
+    shm_errands_report(ep);
+    shm_errands_forget(ep);
     ep->iface->base.upcalls->ended(ep->base.owner, &ep->base, why);
 }
 
@@ -386,6 +392,7 @@ void shm_iface_close(uct_iface_t *base)
         ucs_withheld_close(iface->listener);
     if (iface->base.event_fd >= 0)
         close(iface->base.event_fd);
+    ucs_pool_close(&iface->errands);
     free(iface->eps);
     free(iface);
 }
@@ -396,6 +403,7 @@ ucs_status_t shm_iface_open(const uct_iface_t *base, uct_iface_t **result)
     if (!iface)
         return UCS_ERR_NO_MEMORY;
     *iface = (shm_iface_t){ .base = *base, .listener = -1, .secret = ucs_random() };
+    shm_errands_open(iface);
     iface->base.address_length = sizeof iface->secret;
     memcpy(iface->base.address, &iface->secret, sizeof iface->secret);
     iface->base.event_fd = epoll_create1(EPOLL_CLOEXEC);

@@ -26,10 +26,11 @@ static __attribute__((noinline)) ucs_status_t wake_peer(shm_ep_t *ep)
 
 static __attribute__((noinline)) void *reserve_at_limit(shm_ep_t *ep, size_t length)
 {
-    if (ep->state == SHM_OPEN && ring_make_room(&ep->writer, length))
-        return ring_body(&ep->writer);
-    ep->blocked = true;
-    return NULL;
+    bool has_room = ep->state == SHM_OPEN && ring_make_room(&ep->writer, length);
+
+    shm_errands_collect(ep);
+    ep->blocked |= !has_room;
+    return has_room ? ring_body(&ep->writer) : NULL;
 }
 
 static void *shm_reserve(uct_ep_t *base, size_t length)
@@ -43,7 +44,7 @@ static void *shm_reserve(uct_ep_t *base, size_t length)
 
 static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned id, size_t length)
 {
-    const void *record = (const void *)ring_mark(ep->writer.ring, ep->writer.position);
+    const void *record = (const void *)ring_mark(ep->writer.data, ep->writer.position);
     size_t size = ring_after(0, length);
 
     ring_commit(&ep->writer, id, length);
@@ -89,14 +90,16 @@ static __attribute__((noinline)) unsigned drain(shm_ep_t *ep)
     for (; count < budget && ring_peek(&ep->reader, &record); count++) {
         if (++ep->unanswered > POLL_BUDGET)
             __builtin_prefetch((const char *)record.data + RING_READ_AHEAD);
-        if (ucs_likely(record.length <= RING_MAX_MESSAGE)) {
+        if (ucs_likely(record.length <= RING_MAX_MESSAGE && record.id < UCT_MESSAGE_IDS)) {
             ring_consume(&ep->reader, &record);
             if (!uct_deliver(upcalls, &ep->base, record.id, record.data, record.length))
                 return refuse(ep);
         } else if (record.length == RING_TURN) {
             ring_turn(&ep->reader);
         } else {
-            return refuse(ep);
+            ucs_status_t status = shm_errands_serve(ep);
+            if (status != UCS_OK)
+                return status == UCS_ERR_NO_RESOURCE ? count : refuse(ep);
         }
         if (ring_credit(&ep->reader) && ep->peer_sleeps)
             wake_peer(ep);
@@ -132,17 +135,9 @@ UCS_INLINE unsigned poll_rings(shm_iface_t *iface)
 
     if (iface->count > iface->hot)
         warm_some(iface);
-    for (unsigned seen = 0, i = iface->first; seen < iface->hot; seen++, i++) {
-        if (i >= iface->hot)
-            i = 0;
-        if (!has_news(iface->eps[i]))
-            continue;
-        if (ucs_unlikely(iface->base.upcalls->has_heard_enough)) {
-            iface->first = i;
-            break;
-        }
-        events += drain(iface->eps[i]);
-    }
+    for (unsigned i = 0; i < iface->hot; i++)
+        if (has_news(iface->eps[i]))
+            events += drain(iface->eps[i]);
     return events;
 }
 
@@ -194,6 +189,8 @@ static unsigned shm_poll(uct_iface_t *base)
     shm_iface_t *iface = (shm_iface_t *)base;
     unsigned events = poll_rings(iface);
 
+    if (ucs_unlikely(!ucs_list_is_empty(&iface->with_errands)))
+        events += shm_errands_poll(iface);
     iface->idle_polls = events ? 0 : iface->idle_polls + 1;
     if (!events)
         idle(iface);
@@ -218,14 +215,15 @@ static ucs_status_t shm_glance(uct_iface_t *base)
     for (unsigned i = 0; i < iface->hot; i++)
         if (has_news(iface->eps[i]) || has_room_again(iface->eps[i]))
             return UCS_ERR_BUSY;
-    return UCS_OK;
+    return ucs_list_is_empty(&iface->with_errands) ? UCS_OK : UCS_ERR_BUSY;
 }
 
 static ucs_status_t shm_arm(uct_iface_t *base)
 {
     shm_iface_t *iface = (shm_iface_t *)base;
     struct pollfd sockets = { .fd = base->event_fd, .events = POLLIN };
-    bool busy = iface->dialling || poll(&sockets, 1, 0) != 0;
+    bool busy =
+        iface->dialling || !ucs_list_is_empty(&iface->with_errands) || poll(&sockets, 1, 0) != 0;
 
     iface->tick = iface->untimed_polls = 0;
     for (unsigned i = 0; i < iface->count && !busy; i++) {
@@ -259,6 +257,7 @@ const uct_transport_t uct_shm = {
     .disconnect = shm_disconnect,
     .reserve = shm_reserve,
     .commit = shm_commit,
+    .settle = shm_settle,
     .borrow = shm_borrow,
     .give_back = shm_give_back,
 };

@@ -1,12 +1,13 @@
 /* A ring of records from one process to another, with no locked instruction on either side.
  *
  * A record is a mark and then a message. The mark holds the record's own position, so the reader
- * tells a new record from what earlier laps left, and never writes to the ring. Positions count
+ * tells a new record from what earlier laps left, and never writes a mark. Positions count
  * bytes for ever. A record that starts near the end runs on into slack instead of wrapping, and
  * as much at the start goes unused.
  *
  * A stream of long records is half as fast again in a large ring, but each page that was ever used
- * stays in memory. So at a fork, a quarter of the way round, all other traffic turns back. */
+ * stays in memory. So at a fork, a quarter of the way round, all other traffic turns back.
+ * And the first lap is only a porch, which shares its page with the rest of the connection. */
 #ifndef UCT_SHM_RING_H
 #define UCT_SHM_RING_H
 
@@ -18,6 +19,7 @@
 enum {
     RING_SIZE = 1 << 19,
     RING_FORK = RING_SIZE / 4,
+    RING_PORCH = 1408,
     RING_MAX_MESSAGE = 16384 - 8,
     RING_ALIGN = 32, /* so that a small record never straddles two cache lines */
     RING_CREDIT_BATCH = RING_FORK / 8,
@@ -30,23 +32,31 @@ enum {
 
 /* Lines are 128 bytes apart, since processors fetch them in pairs. */
 typedef struct {
-    _Alignas(128) _Atomic uint64_t consumed;                   /* written by the reader */
-    _Alignas(128) char data[RING_SIZE + RING_MAX_MESSAGE + 8]; /* written by the writer */
+    _Alignas(128) _Atomic uint64_t consumed; /* written by the reader */
+    _Alignas(128) char porch[RING_PORCH];    /* by the writer, as the laps are */
 } ring_t;
 
 typedef struct {
-    ring_t *ring;
+    _Alignas(128) char data[RING_SIZE + RING_MAX_MESSAGE + 8];
+} ring_laps_t;
+
+typedef struct {
+    char *data; /* the porch, or the laps */
     uint64_t position;
     uint64_t limit; /* at most `room`, and the next fork */
     uint64_t room;  /* the reader has left the ring up to here, and RING_CLAIM_AHEAD beyond */
     uint64_t lap;   /* the start of the one whose fork comes next */
     uint64_t fork_time;
+    ring_t *ring;
+    ring_laps_t *laps;
 } ring_writer_t;
 
 typedef struct {
-    ring_t *ring;
+    char *data;
     uint64_t position;
     uint64_t credited;
+    ring_t *ring;
+    ring_laps_t *laps;
 } ring_reader_t;
 
 typedef struct {
@@ -55,9 +65,19 @@ typedef struct {
     const void *data;
 } ring_record_t;
 
-UCS_INLINE _Atomic uint64_t *ring_mark(ring_t *ring, uint64_t position)
+UCS_INLINE ring_writer_t ring_writer(ring_t *ring, ring_laps_t *laps)
 {
-    return (_Atomic uint64_t *)&ring->data[position % RING_SIZE];
+    return (ring_writer_t){ ring->porch, .limit = RING_PORCH, .ring = ring, .laps = laps };
+}
+
+UCS_INLINE ring_reader_t ring_reader(ring_t *ring, ring_laps_t *laps)
+{
+    return (ring_reader_t){ ring->porch, .ring = ring, .laps = laps };
+}
+
+UCS_INLINE _Atomic uint64_t *ring_mark(char *data, uint64_t position)
+{
+    return (_Atomic uint64_t *)&data[position % RING_SIZE];
 }
 
 /* The low half of a mark. It is odd, so zeroed memory holds no record. */
@@ -75,8 +95,8 @@ UCS_INLINE uint64_t ring_after(uint64_t position, size_t length)
 UCS_INLINE bool ring_refresh(ring_writer_t *writer)
 {
     /* Pairs with ring_credit(): the reader is done with those bytes. */
-    uint64_t room = atomic_load_explicit(&writer->ring->consumed, memory_order_acquire) +
-                    RING_SIZE - RING_CLAIM_AHEAD;
+    uint64_t consumed = atomic_load_explicit(&writer->ring->consumed, memory_order_acquire);
+    uint64_t room = ucs_max(consumed, RING_SIZE) + RING_SIZE - RING_CLAIM_AHEAD;
     bool grew = room != writer->room;
     writer->room = room;
     return grew;
@@ -84,9 +104,9 @@ UCS_INLINE bool ring_refresh(ring_writer_t *writer)
 
 UCS_INLINE void ring_publish(ring_writer_t *writer, unsigned id, size_t length, uint64_t after)
 {
-    ring_t *ring = writer->ring;
+    char *data = writer->data;
     uint64_t position = writer->position;
-    _Atomic uint64_t *next = ring_mark(ring, after);
+    _Atomic uint64_t *next = ring_mark(data, after);
 
     /* An old message may spell the next mark by chance. Reading it, rather than always clearing
      * it, leaves that line in the reader's cache. */
@@ -95,7 +115,7 @@ UCS_INLINE void ring_publish(ring_writer_t *writer, unsigned id, size_t length, 
         atomic_store_explicit(next, 0, memory_order_relaxed);
 
     /* Publishes the message to the acquire load in ring_peek(). */
-    atomic_store_explicit(ring_mark(ring, position),
+    atomic_store_explicit(ring_mark(data, position),
                           (uint64_t)length << 40 | (uint64_t)id << 32 | ring_stamp(position),
                           memory_order_release);
     writer->position = after;
@@ -111,6 +131,11 @@ UCS_INLINE bool ring_fits(const ring_writer_t *writer, size_t length)
 /* For a record that does not fit: looks for room, and passes the fork. */
 UCS_INLINE bool ring_make_room(ring_writer_t *writer, size_t length)
 {
+    if (!writer->lap) {
+        writer->lap = RING_SIZE;
+        ring_publish(writer, 0, RING_TURN, writer->lap);
+        writer->data = writer->laps->data;
+    }
     ring_refresh(writer);
     uint64_t after = ring_after(writer->position, length);
     if (after >= writer->lap + RING_FORK && after < writer->room) {
@@ -120,7 +145,7 @@ UCS_INLINE bool ring_make_room(ring_writer_t *writer, size_t length)
         writer->lap += RING_SIZE;
         if (!streams && ring_after(writer->lap, length) < writer->room) {
             ring_publish(writer, 0, RING_TURN, writer->lap);
-            ucs_cache_claim(writer->ring->data, RING_CLAIM_AHEAD);
+            ucs_cache_claim(writer->data, RING_CLAIM_AHEAD);
         }
     }
     writer->limit = ucs_min(writer->room, writer->lap + RING_FORK);
@@ -129,7 +154,7 @@ UCS_INLINE bool ring_make_room(ring_writer_t *writer, size_t length)
 
 UCS_INLINE void *ring_body(const ring_writer_t *writer)
 {
-    return (void *)(ring_mark(writer->ring, writer->position) + 1);
+    return (void *)(ring_mark(writer->data, writer->position) + 1);
 }
 
 UCS_INLINE void ring_commit(ring_writer_t *writer, unsigned id, size_t length)
@@ -145,20 +170,19 @@ UCS_INLINE void ring_claim_ahead(const ring_writer_t *writer, size_t size)
         writer->position + RING_CLAIM_AHEAD - ucs_min(size, RING_CLAIM_AHEAD - UCS_CACHE_LINE);
 
     if (size <= UCS_CACHE_LINE || from + size < writer->room + RING_CLAIM_AHEAD)
-        ucs_cache_claim(&writer->ring->data[from % RING_SIZE], size);
+        ucs_cache_claim(&writer->data[from % RING_SIZE], size);
 }
 
 /* Takes back a part of where the next record will go. The reader's processor fetches ahead of
  * each record that it reads, which undoes an earlier claim. */
 UCS_INLINE void ring_claim_next(const ring_writer_t *writer, size_t offset, size_t length)
 {
-    ucs_cache_claim(&writer->ring->data[writer->position % RING_SIZE + UCS_CACHE_LINE + offset],
-                    length);
+    ucs_cache_claim(&writer->data[writer->position % RING_SIZE + UCS_CACHE_LINE + offset], length);
 }
 
 UCS_INLINE bool ring_peek(const ring_reader_t *reader, ring_record_t *record)
 {
-    _Atomic uint64_t *place = ring_mark(reader->ring, reader->position);
+    _Atomic uint64_t *place = ring_mark(reader->data, reader->position);
     uint64_t mark = atomic_load_explicit(place, memory_order_acquire);
 
     *record = (ring_record_t){ (uint8_t)(mark >> 32), mark >> 40, (const void *)(place + 1) };
@@ -173,6 +197,7 @@ UCS_INLINE void ring_consume(ring_reader_t *reader, const ring_record_t *record)
 UCS_INLINE void ring_turn(ring_reader_t *reader)
 {
     reader->position += RING_SIZE - reader->position % RING_SIZE;
+    reader->data = reader->laps->data;
 }
 
 /* Returns room to the writer, in batches; true if it did. */

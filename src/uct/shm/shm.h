@@ -7,12 +7,14 @@
 #ifndef UCT_SHM_H
 #define UCT_SHM_H
 
+#include "ucs/list.h"
+#include "ucs/pool.h"
 #include "uct/shm/ring.h"
 #include "uct/uct.h"
 
 #include <sys/types.h>
 
-#define SHM_VERSION 0x326d687374666577ull /* "weftshm2" */
+#define SHM_VERSION 0x336d687374666577ull /* "weftshm3" */
 
 /* Anyone can list the names of the sockets, so it is the address's `secret` that shows a peer. */
 typedef struct {
@@ -20,18 +22,27 @@ typedef struct {
     uct_identity_t from;
 } shm_hello_t;
 
-/* What one side says of itself. Only that side sets these; the other clears `asleep`. */
+/* What one side says of itself. Only that side writes these, but the other clears `asleep` and
+ * changes `taken` in a recall. */
 typedef struct {
     _Alignas(128) _Atomic uint32_t asleep;
     _Atomic uint32_t closed;
     _Alignas(128) _Atomic uint32_t borrowing;
+    _Alignas(128) _Atomic uint64_t taken;  /* of the other side's errands */
+    _Alignas(128) _Atomic uint64_t passed; /* those that it has done, or found recalled */
 } shm_side_t;
 
 /* Index 0 belongs to the side that connected. */
 typedef struct {
     shm_side_t sides[2];
     ring_t rings[2];
+    ring_laps_t laps[2];
 } shm_shared_t;
+
+_Static_assert(offsetof(shm_shared_t, laps) <= 4096, "a quiet connection touches one page");
+
+/* The ids of records that are not messages. */
+enum { SHM_ERRAND_PUT = UCT_MESSAGE_IDS, SHM_ERRAND_GET };
 
 typedef enum {
     SHM_DIALLING,  /* ours, and the hello is not sent yet */
@@ -60,6 +71,14 @@ typedef struct {
     pid_t pid;           /* the peer's, in our namespace; 0 if it has none there */
     uint64_t seen_alive; /* coarse time */
     uint64_t peer, secret, pair;
+    struct {
+        ucs_list_t open, answered; /* ours, in order, until they are reported */
+        ucs_list_t link;           /* on the interface's list */
+        uint64_t posted, seen;     /* ours and the peer's, counted as in `taken` */
+        uint64_t recalled;         /* the same, or 0 once the peer has passed those */
+        uint64_t deadline;         /* for the next answer; 0 until a poll has found none */
+        unsigned copies;           /* by the kernel, since the last recall */
+    } errands;
 } shm_ep_t;
 
 struct shm_iface {
@@ -67,11 +86,12 @@ struct shm_iface {
     /* Each poll reads the rings of the first `hot` endpoints, and a few of the others in turn. */
     shm_ep_t **eps;
     unsigned hot, count, capacity, cursor;
-    unsigned first; /* where polls start: the ring that was last put off */
     unsigned idle_polls, untimed_polls, dialling, answering;
     uint64_t tick; /* the coarse time at which the sockets were last looked at; 0 forces a look */
     shm_ep_t *answered; /* where the last answer longer than a cache line went, if lately */
     unsigned answer_size;
+    ucs_list_t with_errands; /* endpoints */
+    ucs_pool_t errands;
     int listener;
     uint64_t secret;
     uint64_t next_accept, accept_pause; /* coarse time */
@@ -84,6 +104,25 @@ void shm_dereg(uct_md_t *md, void *registration);
 ucs_status_t shm_attach(uct_md_t *md, const uct_region_t *remote, const uct_key_t *key,
                         ucs_memory_t local, uct_mapping_t *mapping);
 void shm_detach(uct_mapping_t *mapping);
+
+/* cma.c: always by the kernel. */
+ucs_status_t cma_copy(shm_ep_t *ep, const uct_transfer_t *transfer, bool writes);
+
+/* errands.c */
+void shm_errands_open(shm_iface_t *iface);
+/* False if the transfer is better left to the kernel. */
+bool shm_errand_post(shm_ep_t *ep, const uct_transfer_t *transfer, bool writes,
+                     uct_completion_t *completion);
+/* Consumes the ring's next record, and errands that follow it. UCS_ERR_NO_RESOURCE: it must stay
+ * for now. Any other error: it is no errand. */
+ucs_status_t shm_errands_serve(shm_ep_t *ep);
+ucs_status_t shm_settle(uct_ep_t *ep, uct_completion_t *completion);
+/* Takes the answers out of the ring, as must be done before their room is used again. */
+void shm_errands_collect(shm_ep_t *ep);
+/* Both run completions, so they belong in a poll, and return their number. */
+unsigned shm_errands_report(shm_ep_t *ep);
+unsigned shm_errands_poll(shm_iface_t *iface);
+void shm_errands_forget(shm_ep_t *ep);
 
 /* connection.c */
 ucs_status_t shm_iface_open(const uct_iface_t *base, uct_iface_t **iface);

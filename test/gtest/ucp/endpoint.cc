@@ -238,6 +238,26 @@ TEST_P(Endpoint, ForgedMessagesHarmNoOtherEndpoint)
     expect_delivery(to_b, *b);
 }
 
+TEST(FormerPeers, AreForgottenPastALimitButNotOneWithAnEndpoint)
+{
+    Node server(Settings{ { "TLS", "shm" } }), steady(Settings{ { "TLS", "shm" } });
+    const Bytes address = steady.address();
+    std::vector<size_t> records;
+
+    server.connect(address);
+    for (uint64_t client = 1; client <= 10000; client++) {
+        Bytes other = address;
+        memcpy(&other[8], &client, sizeof client); /* the worker's id */
+        ucp_ep_destroy(server.connect(other));
+        ucp_worker_progress(server.worker);
+        if (client % 5000 == 0)
+            records.push_back(server.worker->peers_by_id.count);
+    }
+    EXPECT_EQ(records[0], records[1]);
+    EXPECT_EQ(1u, count_eps(server));
+    EXPECT_EQ(1u, server.connect(address)->pair);
+}
+
 TEST(Address, ADamagedOrForeignOneIsRefused)
 {
     Node node(Settings{});

@@ -202,6 +202,19 @@ TEST_P(Rma, BothSidesCanFenceAndFlushAFloodAtOnce)
     EXPECT_EQ(20000u, at_a.word<uint32_t>());
 }
 
+TEST_P(Rma, AFlushAfterAnsweredOperationsNeedsNoTarget)
+{
+    Target target(*b, to_b, false);
+    uint64_t word;
+
+    EXPECT_OK(wait(ucp_atomic_fetch_nb(to_b, UCP_ATOMIC_FETCH_OP_FADD, 1, &word, 8,
+                                       target.mapped.at(), target.rkey.get(), nullptr)));
+    EXPECT_OK(wait(ucp_get_nb(to_b, &word, 8, target.mapped.at(), target.rkey.get(), nullptr)));
+    void *flush = ucp_ep_flush_nbx(to_b, &kNoParams);
+    EXPECT_TRUE(!flush || is("rc"));
+    EXPECT_OK(wait(flush));
+}
+
 TEST_P(Rma, AKeyOpensOnlyItsRangeAndItsAccess)
 {
     for (bool allocated : { false, true }) {
@@ -289,6 +302,40 @@ TEST(RmaBetweenProcesses, FinishesWhileTheTargetMakesNoCall)
     EXPECT_OK(wait(ucp_get_nb(ep, back.data(), length, uintptr_t(own), mapped.get(), nullptr)));
     EXPECT_OK(wait(ucp_worker_flush_nbx(node.worker, &kNoParams)));
     EXPECT_TRUE(bytes == back);
+    child.send({ 1 });
+    EXPECT_TRUE(child.succeeded());
+}
+
+/* Each put is followed by a message, and the target computes for a while now and then. */
+TEST(RmaBetweenProcesses, NoMessageOvertakesAPutToATargetThatComesAndGoes)
+{
+    constexpr uint64_t rounds = 20000;
+    static uint64_t words[rounds];
+    Child child([&](Child &parent) {
+        Node node(Settings{ { "TLS", "shm" } });
+        Mapped mapped(node, sizeof words, words);
+        parent.send(node.address());
+        parent.send(mapped.key());
+        for (uint64_t i = 0; i < rounds; i++) {
+            ASSERT_OK(wait(ucp_tag_recv_nbx(node.worker, nullptr, 0, 1, kExact, &kNoParams)));
+            ASSERT_EQ(i + 1, std::exchange(words[i], 0));
+            if (i % 100 == 0)
+                usleep(i % 7 * 10);
+        }
+        parent.receive();
+        EXPECT_EQ(rounds, uint64_t(std::count(words, words + rounds, 0)));
+    });
+    Node node(Settings{ { "TLS", "shm" } });
+    ucp_ep_h ep = node.connect(child.receive());
+    Rkey rkey = unpack(ep, child.receive());
+
+    for (uint64_t i = 0; i < rounds; i++) {
+        words[i] = i + 1;
+        ASSERT_GE(ucp_put_nbi(ep, &words[i], 8, uintptr_t(&words[i]), rkey.get()), UCS_OK);
+        ASSERT_OK(wait(ucp_tag_send_nbx(ep, nullptr, 0, 1, &kNoParams)));
+        ucp_worker_progress(node.worker);
+    }
+    EXPECT_OK(ucp_ep_flush(ep));
     child.send({ 1 });
     EXPECT_TRUE(child.succeeded());
 }

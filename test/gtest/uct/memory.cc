@@ -1,6 +1,7 @@
 /* The contracts of uct.h for access to a peer's memory, and the choice of transports. */
 #include "uct/node.h"
 
+#include <random>
 #include <sys/mman.h>
 
 using namespace test;
@@ -115,6 +116,125 @@ TEST_P(Gets, ReadAnotherProcessUntilItDies)
     EXPECT_EQ(UCS_ERR_CONNECTION_RESET, run(domain.transport->get, transfer));
 }
 
+/* Short copies, of which a peer that polls makes some. */
+class ShortCopies : public Transfers
+{
+protected:
+    struct Copy {
+        Bytes data;
+        Completion completion;
+    };
+
+    Copy &start(decltype(uct_transport_t::put) operation, Bytes data, size_t offset)
+    {
+        Copy &copy = copies.emplace_back(Copy{ std::move(data) });
+        const uct_transfer_t transfer = to_target(copy.data, offset);
+        ucs_status_t status = operation(near.ep, &transfer, &copy.completion);
+        if (status != UCS_INPROGRESS)
+            copy.completion.done(&copy.completion, status);
+        return copy;
+    }
+
+    /* A put to offset 0 that waits in the ring, for a peer that was polling until now. */
+    Copy &start_waiting_put(const Bytes &data)
+    {
+        far.target.resize(4096);
+        Node::poll_until([&] {
+            far.target.assign(4096, 0);
+            return !start(uct_cma.put, data, 0).completion.calls;
+        });
+        return copies.back();
+    }
+
+    std::list<Copy> copies;
+};
+
+TEST_P(ShortCopies, AreMadeOnceAndInOrderHoweverThePeerPolls)
+{
+    std::mt19937 random(1);
+    std::vector<std::pair<Copy *, Bytes>> gets;
+    Bytes model(8192);
+    far.target = model;
+
+    for (int round = 0; round < 300; round++) {
+        for (int i = random() % 40; i > 0; i--) {
+            size_t length = 1 + (random() % 4096 >> random() % 10), at = random() % 4096;
+            if (random() % 2) {
+                const Bytes &data = start(uct_cma.put, pattern(length, random()), at).data;
+                std::copy(data.begin(), data.end(), model.begin() + at);
+            } else {
+                gets.emplace_back(&start(uct_cma.get, Bytes(length), at),
+                                  Bytes(&model[at], &model[at] + length));
+            }
+            if (random() % 8 == 0)
+                b.poll();
+        }
+        Completion settled;
+        bool peer_polls = random() % 4;
+        if (uct_shm.settle(near.ep, &settled) == UCS_INPROGRESS) {
+            ASSERT_TRUE(eventually([&] {
+                while (peer_polls && b.poll())
+                    continue;
+                return a.poll(), settled.calls;
+            }));
+        }
+        ASSERT_TRUE(model == far.target) << round;
+        while (b.poll())
+            continue;
+    }
+    for (const Copy &copy : copies) {
+        ASSERT_EQ(1, copy.completion.calls);
+        ASSERT_OK(copy.completion.status);
+    }
+    for (const auto &[copy, expected] : gets)
+        ASSERT_TRUE(expected == copy->data);
+    EXPECT_GT(far.admissions, copies.size() / 4);
+    EXPECT_LT(far.admissions, copies.size());
+}
+
+TEST_P(ShortCopies, KeepTheirAnswersWhileMessagesLapTheRing)
+{
+    start_waiting_put({ 1, 2, 3 });
+    Copy &get = start(uct_cma.get, Bytes(3), 0);
+    for (int i = 0; i < 200; i++) {
+        b.poll();
+        ASSERT_OK(near.try_send({ 1, pattern(8000, i) }));
+    }
+    a.poll();
+    EXPECT_OK(get.completion.status);
+    EXPECT_EQ(Bytes({ 1, 2, 3 }), get.data);
+}
+
+TEST_P(ShortCopies, ThatWereRecalledAreNotMadeAgain)
+{
+    Copy &put = start_waiting_put({ 7 });
+    EXPECT_EQ(UCS_ERR_BUSY, uct_shm.arm(a.iface));
+    ASSERT_TRUE(eventually([&] { return a.poll(), put.completion.calls; }));
+    EXPECT_EQ(7, std::exchange(far.target[0], 8));
+    send(near, done);
+    expect_messages(far, { done });
+    EXPECT_EQ(8, far.target[0]);
+}
+
+TEST_P(ShortCopies, ReportThePeersRefusal)
+{
+    start_waiting_put({ 7 });
+    Copy &put = start(uct_cma.put, Bytes(8), 4090), &get = start(uct_cma.get, Bytes(8), 4090);
+    b.poll();
+    a.poll();
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, put.completion.status);
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, get.completion.status);
+}
+
+TEST_P(ShortCopies, ThatThePeerMadeBeforeItLeftSucceed)
+{
+    Copy &put = start_waiting_put({ 7 });
+    b.poll();
+    far.disconnect();
+    expect_end(near);
+    EXPECT_OK(put.completion.status);
+}
+
 using SoftwarePuts = Transfers;
 
 TEST_P(SoftwarePuts, WithoutAPlaceAreDropped)
@@ -158,6 +278,7 @@ TEST_P(SoftwarePuts, FromAnUnreadableBufferEndTheEndpoint)
 
 INSTANTIATE_TEST_SUITE_P(, Transfers, testing::Values(UCT_CMA, UCT_TCP), transport_name);
 INSTANTIATE_TEST_SUITE_P(, Gets, testing::Values(UCT_CMA), transport_name);
+INSTANTIATE_TEST_SUITE_P(, ShortCopies, testing::Values(UCT_CMA), transport_name);
 INSTANTIATE_TEST_SUITE_P(, SoftwarePuts, testing::Values(UCT_TCP), transport_name);
 
 ucs_status_t attach(Domain &domain, const uct_region_t &region, const uct_key_t &key,

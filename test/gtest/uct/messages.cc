@@ -158,7 +158,8 @@ TEST_P(Peers, ShortMessagesKeepToASmallPartOfTheRing)
     if (GetParam() != UCT_SHM)
         GTEST_SKIP() << "only shm has rings";
     auto [near, far] = connected();
-    std::vector<Message> sent;
+    std::vector<Message> sent = { { 3, pattern(4096, 0) } };
+    send(near, sent.back()); /* past the page that a quiet connection keeps to */
     uintptr_t lowest = UINTPTR_MAX, highest = 0;
     for (int i = 0; i < 12000; i++) {
         sent.push_back({ 3, pattern(i % 200, i) });

@@ -56,13 +56,24 @@ void *on_locate(void *owner, uint64_t id, uint64_t address, size_t length)
     return id == 1 && address + length <= target.size() ? target.data() + address : nullptr;
 }
 
+ucs_status_t on_admit(void *owner, uint64_t id, uint64_t address, size_t length, bool)
+{
+    auto *link = static_cast<Link *>(owner);
+    const uint64_t offset = address - uintptr_t(link->target.data());
+    link->admissions++;
+    return offset <= link->target.size() && on_locate(owner, id, offset, length)
+               ? UCS_OK
+               : UCS_ERR_INVALID_ADDR;
+}
+
 template <unsigned... ids>
 constexpr uct_upcalls_t make(std::integer_sequence<unsigned, ids...>)
 {
     return { on_accepted,
              on_ended,
              on_locate,
-             { (ids == Node::unhandled_id ? nullptr : on_message<ids>)... } };
+             { (ids == Node::unhandled_id ? nullptr : on_message<ids>)... },
+             on_admit };
 }
 
 constexpr uct_upcalls_t upcalls = make(std::make_integer_sequence<unsigned, UCT_MESSAGE_IDS>());

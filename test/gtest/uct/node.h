@@ -43,6 +43,7 @@ struct Link {
     ucs_status_t ended = UCS_INPROGRESS;
     std::function<void()> on_message;
     Bytes target;           /* where puts with id 1 go, by offset; others are dropped */
+    size_t admissions = 0;  /* copies that its poll was asked to make in `target` */
     size_t handed_over = 0; /* how many of the messages of fill() */
 
     /* The result of commit, or UCS_ERR_NO_RESOURCE. */
