@@ -27,10 +27,16 @@ ucp_worker_h worker_open(const char *transports);
 ucp_ep_h ep_to_address(ucp_worker_h worker, const void *address);
 ucp_ep_h ep_to_worker(ucp_worker_h worker, ucp_worker_h peer);
 
+/* Makes the verbs transport use one device that is simulated in this process. */
+void simulate_device(void);
+/* A flag of its sends: this one is the forger's own, and counts against no limit. */
+#define FORGED_SEND (1u << 30)
+
+void fuzz_sockaddr(input_t *input), fuzz_report(input_t *input);
 void fuzz_setting(input_t *input), fuzz_conf(input_t *input), fuzz_tune(input_t *input);
 void fuzz_address(input_t *input), fuzz_key(input_t *input), fuzz_id(input_t *input);
 void fuzz_greeting(input_t *input);
-void fuzz_shm(input_t *input), fuzz_tcp(input_t *input);
+void fuzz_shm(input_t *input), fuzz_tcp(input_t *input), fuzz_verbs(input_t *input);
 void fuzz_card(input_t *input), fuzz_control(input_t *input);
 
 #endif

@@ -19,7 +19,8 @@ static const target_t targets[] = {
     { "setting", fuzz_setting },   { "conf", fuzz_conf },       { "tune", fuzz_tune },
     { "address", fuzz_address },   { "key", fuzz_key },         { "id", fuzz_id },
     { "greeting", fuzz_greeting }, { "shm", fuzz_shm },         { "tcp", fuzz_tcp },
-    { "card", fuzz_card },         { "control", fuzz_control },
+    { "card", fuzz_card },         { "control", fuzz_control }, { "verbs", fuzz_verbs },
+    { "sockaddr", fuzz_sockaddr }, { "report", fuzz_report },
 };
 static const target_t *chosen;
 

@@ -3,7 +3,9 @@
 
 #include "ucc/select.h"
 #include "ucs/settings_table.h"
+#include "ucs/socket.h"
 
+#include <netdb.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -59,6 +61,32 @@ void fuzz_conf(input_t *input)
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
     ucs_settings_read_file(path, assign, NULL);
     close(fd);
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
+__typeof__(getaddrinfo) __real_getaddrinfo, __wrap_getaddrinfo;
+
+/* No name is looked up: a resolver's daemon could carry it out of this network namespace. */
+int __wrap_getaddrinfo(const char *host, const char *port, const struct addrinfo *hints,
+                       struct addrinfo **found)
+{
+    struct addrinfo numeric = *hints;
+    numeric.ai_flags |= AI_NUMERICHOST | AI_NUMERICSERV;
+    return __real_getaddrinfo(host, port, &numeric, found);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+void fuzz_sockaddr(input_t *input)
+{
+    char *text = take_text(input), *port = text;
+    ucs_sockaddr_t address, again;
+    strsep(&port, "\n");
+    if (!ucs_sockaddr_parse(text, port, &address))
+        require(address.v4.sin_port &&
+                    !ucs_sockaddr_parse(ucs_sockaddr_text(&address).text, NULL, &again) &&
+                    ucs_sockaddr_equal(&address, &again),
+                "an address with a port, which reads back as it prints");
+    free(text);
 }
 
 void fuzz_tune(input_t *input)

@@ -6,6 +6,7 @@
 #include "ucp/peer.h"
 #include "uct/shm/shm.h"
 #include "uct/tcp/tcp.h"
+#include "uct/verbs/verbs.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -63,6 +64,36 @@ static size_t take_message(input_t *input, uint64_t message[WORDS + BUFFER / 8])
     return 8 * words + (shape < 128 ? 0 : take_word(input) % (BUFFER + 1));
 }
 
+/* A record of the handshake, or a send with any immediate data and a frame at its head. */
+static void break_verbs(input_t *input, verbs_ep_t *ep, void *message, size_t length)
+{
+    const uint8_t code = take_byte(input);
+    verbs_hello_t hello = verbs_channel_hello(ep->channels, 0, verbs_md_of(ep->iface->base.md));
+    struct ibv_sge data = { (uintptr_t)message, length };
+    struct ibv_send_wr *bad, request = { .sg_list = &data,
+                                         .num_sge = length != 0,
+                                         .opcode = code & 2 ? IBV_WR_SEND : IBV_WR_SEND_WITH_IMM,
+                                         .send_flags = FORGED_SEND,
+                                         .imm_data = take_byte(input) % (VERBS_ID_BATCH + 2) };
+    if (code % 2) {
+        request.imm_data |= take_word(input) << VERBS_ID_BITS;
+        if (code & 4)
+            *(verbs_frame_t *)message = (verbs_frame_t){ take_word(input), take_byte(input) % 34 };
+        ibv_post_send(ep->channels->qp, &request, &bad);
+        return;
+    }
+    hello.channel = code / 2 % 4;
+    damage(input, &hello, sizeof hello);
+    ucs_helper_lock();
+    void *room = uct_tcp.reserve(ep->control, sizeof hello);
+    if (room) {
+        memcpy(room, &hello, sizeof hello);
+        uct_tcp.commit(ep->control, code / 8 % 4 == 3 ? TCP_ID_PUT : code / 8 % 4,
+                       sizeof hello - (code >= 240));
+    }
+    ucs_helper_unlock();
+}
+
 static void forge(input_t *input, uct_ep_t *link, bool breaks_format)
 {
     uint64_t message[WORDS + BUFFER / 8];
@@ -70,6 +101,10 @@ static void forge(input_t *input, uct_ep_t *link, bool breaks_format)
     size_t length = take_message(input, message);
     if (breaks_format && link->transport == &uct_tcp) {
         send(tcp_ep(link)->fd, message, length, MSG_NOSIGNAL);
+        return;
+    }
+    if (breaks_format && link->transport == &uct_verbs) {
+        break_verbs(input, verbs_ep_of(link), message, length);
         return;
     }
     uint64_t *room = link->transport->reserve(link, length);
@@ -135,6 +170,8 @@ static void *call(input_t *input)
 
 static void progress(void)
 {
+    if (scene.victim->ifaces[UCT_VERBS])
+        sched_yield(); /* for the helper thread, which reads the handshakes */
     ucp_worker_progress(scene.victim);
     ucp_worker_progress(scene.forger);
 }
@@ -177,14 +214,15 @@ static void set_up(const char *transport)
     scene.to_victim = ep_to_worker(scene.forger, scene.victim);
     uct_ep_t *link = scene.to_victim->link;
     for (; ucs_list_is_empty(&scene.victim->eps) ||
-           (link->transport == &uct_tcp && tcp_ep(link)->settling);
+           (link->transport == &uct_tcp && tcp_ep(link)->settling) ||
+           (link->transport == &uct_verbs && !verbs_ep_of(link)->usable);
          sched_yield())
         progress();
     scene.to_forger = ep_to_worker(scene.victim, scene.forger);
     map_regions(scene.victim->context);
 }
 
-static void play(input_t *input, const char *transport)
+static void play(input_t *input, const char *transport, void (*finale)(input_t *input))
 {
     static const char zeros[BUFFER];
     set_up(transport);
@@ -200,6 +238,8 @@ static void play(input_t *input, const char *transport)
     }
     progress();
     require(!memcmp(scene.buffers[1], zeros, BUFFER), "no write to memory that is only readable");
+    if (finale)
+        finale(input);
 
     ucp_rkey_destroy(scene.rkey);
     ucp_worker_destroy(scene.victim);
@@ -213,10 +253,53 @@ static void play(input_t *input, const char *transport)
 /* Without cma, by which a peer's address would be followed into this very process. */
 void fuzz_shm(input_t *input)
 {
-    play(input, "posix");
+    play(input, "posix", NULL);
 }
 
 void fuzz_tcp(input_t *input)
 {
-    play(input, "tcp");
+    play(input, "tcp", NULL);
+}
+
+void fuzz_verbs(input_t *input)
+{
+    simulate_device();
+    play(input, "rc", NULL);
+}
+
+/* The report is made from objects that are changing, so any part of one may hold anything. */
+static void report_torn(input_t *input)
+{
+    const struct {
+        void *at;
+        size_t size;
+    } objects[] = {
+        { scene.victim, offsetof(struct ucp_worker, subject) },
+        { &scene.victim->subject + 1,
+          sizeof *scene.victim - offsetof(struct ucp_worker, subject) - sizeof(ucs_subject_t) },
+        { scene.to_forger, sizeof *scene.to_forger },
+        { UCS_PTR_IS_PTR(scene.last_request) ? ucp_request_of(scene.last_request) : NULL,
+          sizeof(ucp_request_t) }
+    };
+    unsigned torn = take_byte(input) % ucs_static_array_size(objects);
+    if (!objects[torn].at || !objects[torn].size)
+        torn = 2;
+    void *whole = memcpy(malloc(objects[torn].size), objects[torn].at, objects[torn].size);
+    damage(input, objects[torn].at, objects[torn].size);
+    ucs_strbuf_t report = ucs_inspect_report();
+    memcpy(objects[torn].at, whole, objects[torn].size);
+    require(strstr(report.text, "worker '") && !strchr(report.text, '\033'),
+            "a report in plain text");
+    ucs_strbuf_free(&report);
+    free(whole);
+}
+
+/* Both sides of `ucx_info --pid`. What the script leaves of the input does the damage. */
+void fuzz_report(input_t *input)
+{
+    char *line = take_text(&(input_t){ input->data, input->size }), inode[32];
+    if (ucs_inspect_socket_in(line, inode))
+        require(strstr(line, inode), "an inode from the line");
+    free(line);
+    play(input, "posix", report_torn);
 }
