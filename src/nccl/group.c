@@ -166,16 +166,16 @@ static void *submit_batch(void *argument)
 }
 
 /* Another thread's calls go on that thread's own default stream, which the team's order must then
- * tie to this one's. False if it cannot: a capture would lose them. */
-static bool tie_default_stream(const batch_t *batch)
+ * tie to this one's. False in a capture, which fills no queue and is for one thread at a time. */
+static bool tie_streams(const batch_t *batch)
 {
     nccl_comm_t *comm = batch->ref.comm;
-    size_t i = 0;
-    while (i < batch->count && batch->calls[i].stream != STREAM_PER_THREAD)
-        i++;
+    size_t i = batch->count - 1;
+    while (i && batch->calls[i].stream != STREAM_PER_THREAD)
+        i--;
     pthread_mutex_lock(&comm->calling);
-    bool is_tied = i == batch->count || (is_ready(batch->ref) &&
-                                         ucc_stream_team_follow(comm->stream, STREAM_PER_THREAD));
+    bool is_tied =
+        is_ready(batch->ref) && ucc_stream_team_follow(comm->stream, batch->calls[i].stream);
     pthread_mutex_unlock(&comm->calling);
     return is_tied;
 }
@@ -186,7 +186,7 @@ static bool needs_thread(batch_t *batch)
 {
     double cost = 0;
     submit(batch->ref, "ncclGroupEnd", batch->calls, batch->count, &cost);
-    return cost > LONG_BATCH && tie_default_stream(batch);
+    return cost > LONG_BATCH && tie_streams(batch);
 }
 
 /* Submits the calls on all ranks of the communicator with that key. `calls` has room for them. */
@@ -195,7 +195,8 @@ static ncclResult_t submit_ranks(group_t *group, uint64_t key, ucc_stream_call_t
 {
     ncclResult_t result = ncclSuccess;
     for (const entry_t *next; (next = next_to_submit(group)) && next->key == key;) {
-        batch_t batch = { next->ref, calls };
+        const nccl_ref_t ref = next->ref;
+        batch_t batch = { ref, calls };
         for (entry_t *entry = group->entries; entry < group->entries + group->count; entry++)
             if (entry->is_call && entry->ref.comm == batch.ref.comm) {
                 calls[batch.count++] = entry->call;
@@ -206,10 +207,10 @@ static ncclResult_t submit_ranks(group_t *group, uint64_t key, ucc_stream_call_t
             ucs_thread_start(&thread, submit_batch, &batch)) {
             ncclResult_t others = submit_ranks(group, key, calls + batch.count, cost);
             pthread_join(thread, NULL);
-            tie_default_stream(&batch);
+            tie_streams(&batch);
             return combine(combine(result, batch.result), others);
         }
-        result = combine(result, submit(batch.ref, "ncclGroupEnd", calls, batch.count, cost));
+        result = combine(result, submit(ref, "ncclGroupEnd", calls, batch.count, cost));
     }
     return result;
 }

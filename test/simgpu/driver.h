@@ -13,7 +13,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
+#include <set>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -212,8 +212,8 @@ void destroy_streams_of(const Device &device);
 
 struct Graph {
     std::vector<Node> nodes;
-    /* Of each node that a capture has left behind: the one that it follows, if any. */
-    std::map<size_t, std::optional<size_t>> leaves;
+    /* Of each node that a capture has left behind: those that it follows. */
+    std::map<size_t, std::set<size_t>> leaves;
     std::vector<std::shared_ptr<void>> objects;
     Mark last_launch;
 };

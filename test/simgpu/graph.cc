@@ -2,8 +2,6 @@
  */
 #include "driver.h"
 
-#include <set>
-
 using namespace simgpu;
 
 /* Each of the program's references to a user object. */
@@ -20,6 +18,14 @@ static auto &executables = immortal<Handles<CUgraphExec, Graph>>();
 static auto &objects = immortal<Handles<CUuserObject, References>>();
 static auto &places = immortal<Handles<CUgraphNode, Place>>();
 static thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+static CUgraphNode node_at(CUgraph graph, size_t index)
+{
+    for (const auto &[node, place] : places)
+        if (place->graph == graph && place->index == index)
+            return node;
+    return places.add(std::make_shared<Place>(Place{ graph, index }));
+}
 
 void simgpu::unsafe_during_capture()
 {
@@ -121,7 +127,7 @@ extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureSt
         size_t tip = capture->graph->nodes.size();
         while (tip && capture->graph->leaves.count(tip - 1))
             tip--;
-        capture->tip = places.add(std::make_shared<Place>(Place{ capture->handle, tip - 1 }));
+        capture->tip = node_at(capture->handle, tip - 1);
         *nodes = &capture->tip;
         *count = tip > 0;
     });
@@ -141,7 +147,7 @@ extern "C" CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureSt
 #undef cuGraphAddDependencies
 #undef cuGraphRemoveDependencies
 
-static std::optional<size_t> &edge_to(CUgraphNode leaf)
+static std::set<size_t> &edges_to(CUgraphNode leaf)
 {
     auto place = places.get(leaf);
     auto &leaves = graphs.get(place->graph)->leaves;
@@ -158,17 +164,20 @@ extern "C" CUresult cuStreamUpdateCaptureDependencies(CUstream handle, CUgraphNo
         require(capture != nullptr, "the stream is not capturing", CUDA_ERROR_ILLEGAL_STATE);
         if (count != 1 || flags != CU_STREAM_SET_CAPTURE_DEPENDENCIES)
             fatal("such dependencies are not simulated");
-        capture->graph->leaves[capture->graph->nodes.size() - 1] = places.get(*nodes)->index;
+        capture->graph->leaves[capture->graph->nodes.size() - 1] = { places.get(*nodes)->index };
     });
 }
 
 extern "C" CUresult cuGraphNodeGetDependencies(CUgraphNode leaf, CUgraphNode *nodes, size_t *count)
 {
     return call([&] {
-        std::optional<size_t> from = edge_to(leaf);
-        *count = from && *count;
-        if (*count)
-            *nodes = places.add(std::make_shared<Place>(Place{ places.get(leaf)->graph, *from }));
+        size_t found = 0;
+        for (size_t from : edges_to(leaf))
+            if (!nodes)
+                found++;
+            else if (found < *count)
+                nodes[found++] = node_at(places.get(leaf)->graph, from);
+        *count = found;
     });
 }
 
@@ -176,8 +185,7 @@ extern "C" CUresult cuGraphRemoveDependencies(CUgraph, const CUgraphNode *from,
                                               const CUgraphNode *to, size_t count)
 {
     return call([&] {
-        require(count == 1 && edge_to(*to) == places.get(*from)->index, "no such edge");
-        edge_to(*to).reset();
+        require(count == 1 && edges_to(*to).erase(places.get(*from)->index), "no such edge");
     });
 }
 
@@ -185,9 +193,8 @@ extern "C" CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode *from, con
                                            size_t count)
 {
     return call([&] {
-        if (count != 1 || edge_to(*to))
-            fatal("a leaf with several edges is not simulated");
-        edge_to(*to) = places.get(*from)->index;
+        require(count == 1 && edges_to(*to).insert(places.get(*from)->index).second,
+                "the edge exists");
     });
 }
 #pragma GCC visibility pop
@@ -216,7 +223,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle)
             if (!graph->leaves.count(index))
                 graph->nodes[index](*stream);
             for (const auto &[leaf, from] : graph->leaves)
-                if (from.value_or(0) == index)
+                if ((from.empty() ? 0 : *from.rbegin()) == index)
                     graph->nodes[leaf](*stream);
         }
         stream->push({ [kept = graph->objects] {} });

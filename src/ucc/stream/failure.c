@@ -37,8 +37,7 @@ static void withdraw(ucc_stream_team_t *st, uint32_t cause)
 {
     if (!st->area)
         return;
-    ucc_counter_t *own = &st->area->counter;
-    set_once(&own->gone, cause);
+    set_once(&st->area->counter.gone, cause);
     for (unsigned rank = 1; st->is_led && rank < st->size; rank++) {
         ucc_desk_t *desk = counter_of(st, rank)->desks;
         if (st->rank && rank != st->rank)
@@ -47,9 +46,15 @@ static void withdraw(ucc_stream_team_t *st, uint32_t cause)
             raise_alarm(st, cause, st->rank);
         end_waits(desk, UCC_FREES_LEADER);
     }
-    for (int desk = 0; desk < UCC_DESKS; desk++)
-        end_waits(&own->desks[desk], UCC_FREES_RANK);
     ucc_notices_end(st->area->notes.notices, UCC_MESH_RANKS);
+}
+
+void ucc_stream_free_desks(ucc_stream_team_t *st)
+{
+    pthread_mutex_lock(&st->failing); /* which is held until the rank has withdrawn */
+    for (int desk = 0; st->area && desk < UCC_DESKS; desk++)
+        end_waits(&st->area->counter.desks[desk], UCC_FREES_RANK);
+    pthread_mutex_unlock(&st->failing);
 }
 
 /* A stream that is freed from the relay goes on with undefined data. The kernels of a mesh notice

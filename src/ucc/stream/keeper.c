@@ -143,7 +143,7 @@ static bool tidy(ucc_stream_team_t *st)
         if (kept->is_withdrawn && kept->is_room)
             unmap(st, kept);
     }
-    if ((is_left | ucc_rooms_expire(st)) && ucc_quiet_begin()) {
+    if ((is_left | ucc_rooms_expire(st)) && ucc_quiet_begin(true)) {
         sweep_aside(st);
         ucc_quiet_end();
     }
@@ -154,14 +154,15 @@ void *ucc_keeper_main(void *team)
 {
     ucc_stream_team_t *st = team;
     pthread_setname_np(pthread_self(), "weft-keeper");
-    for (;;) {
+    for (uint64_t tries = 0;;) {
         ucs_bell_t rings = ucs_bell_rings(&st->area->bell);
         if (ucc_stream_is_closing(st))
             return NULL;
         ucc_keeper_answer(st);
         forget_the_gone(st);
-        bool is_left = tidy(st);
-        ucs_bell_wait(&st->area->bell, rings, is_left ? UCS_MSEC : LOOK_EVERY);
+        /* A rank waits only so long for a mapping to be closed. */
+        tries = tidy(st) ? tries + 1 : 0;
+        ucs_bell_wait(&st->area->bell, rings, tries && tries < 250 ? UCS_MSEC : LOOK_EVERY);
     }
 }
 

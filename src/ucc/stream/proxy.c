@@ -113,17 +113,19 @@ static ucc_coll_req_h post_message(ucc_stream_team_t *st, ucc_parcel_t whole, ch
     return post(st, st->team, &args, whole.length);
 }
 
-/* Makes room for one more request. False if the team has failed: the stream then runs ahead, and
- * what has been read of its orders may belong to different ones. */
+/* Makes room for one more request. False if the team has failed: the stream may then have staged
+ * undefined data. */
 static bool may_post(ucc_stream_team_t *st, task_t *task)
 {
-    if (task->count == task->capacity) {
+    if (!task->requests || task->count == task->capacity) {
         size_t capacity = 2 * task->capacity + 8;
         void *requests = reallocarray(task->requests, capacity, sizeof(ucc_coll_req_h));
-        if (requests)
-            task->requests = requests, task->capacity = capacity;
-        else
+        if (!requests) {
             ucc_stream_fail(st, UCC_ERR_NO_MEMORY, "there is no memory to relay a call");
+            return false;
+        }
+        task->requests = requests;
+        task->capacity = capacity;
     }
     return ucc_stream_team_test(st) == UCC_OK;
 }
@@ -226,6 +228,8 @@ void ucc_proxy_serve(ucc_stream_team_t *st)
         if (advance(st, &proxy.group) || moved || rings != heard)
             moved_at = now;
         heard = rings;
+        if (ucc_stream_has_failed(st) && !has_requests(&proxy))
+            ucc_stream_free_desks(st);
         ucc_context_progress(st->team->context);
         if (now - watched_at >= WATCH_EVERY) {
             watched_at = now;

@@ -51,14 +51,27 @@ static bool may_wait(ucc_stream_team_t *st)
            ucc_lead_is_awaited(st);
 }
 
-bool ucc_quiet_begin(void)
+/* A rank may launch its graph at any moment, and another here would then be kept from its own. */
+static bool launches_in_company(const ucc_stream_team_t *st)
+{
+    ucs_list_for_each (link, &teams) {
+        const ucc_stream_team_t *other = ucs_container_of(link, ucc_stream_team_t, link);
+        if (other != st && other->key == st->key && st->script.last_capture)
+            return true;
+    }
+    return false;
+}
+
+bool ucc_quiet_begin(bool is_unasked)
 {
     if (pthread_rwlock_trywrlock(&noise))
         return false;
     bool is_quiet = true;
     pthread_mutex_lock(&teams_lock);
-    ucs_list_for_each (link, &teams)
-        is_quiet &= !may_wait(ucs_container_of(link, ucc_stream_team_t, link));
+    ucs_list_for_each (link, &teams) {
+        ucc_stream_team_t *st = ucs_container_of(link, ucc_stream_team_t, link);
+        is_quiet = is_quiet && !(is_unasked && launches_in_company(st)) && !may_wait(st);
+    }
     pthread_mutex_unlock(&teams_lock);
     if (!is_quiet)
         ucc_quiet_end();

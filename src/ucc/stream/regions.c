@@ -115,6 +115,7 @@ static void await_closing(ucc_stream_team_t *st, uint64_t deadline)
 {
     while (lingers(st) && ucs_now() < deadline && !ucc_stream_has_failed(st))
         usleep(100);
+    st->has_waited_in_vain = lingers(st);
 }
 
 ucc_status_t ucc_stream_team_register(ucc_stream_team_t *st, void *address, size_t length,
@@ -144,7 +145,7 @@ static bool has_leftovers(const ucc_stream_team_t *st)
     ucs_list_for_each (link, &st->regions)
         if (ucs_container_of(link, ucc_stream_region_t, link)->last_mark)
             return true;
-    return __atomic_load_n(&st->area->plea.lingering, __ATOMIC_RELAXED);
+    return st->has_waited_in_vain && lingers(st);
 }
 
 /* A mapper that is behind this rank would close the buffer before it comes to the calls on it. */

@@ -119,7 +119,7 @@ static void bury(ucc_stream_team_t *st)
     ucc_quiet_remove(st);
     pthread_mutex_lock(&remains_lock);
     ucs_list_append(&remains, &st->link);
-    if (ucc_quiet_begin()) {
+    if (ucc_quiet_begin(false)) {
         ucs_list_for_each_safe (link, &remains) {
             ucc_stream_team_t *closed = ucs_container_of(link, ucc_stream_team_t, link);
             ucc_keeper_unmap_all(closed);

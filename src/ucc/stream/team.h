@@ -161,6 +161,7 @@ struct ucc_stream_team {
     ucs_list_t regions, rooms;
     ucs_list_t spent; /* rooms that are yet to be freed */
     uint64_t last_id;
+    bool has_waited_in_vain; /* for the mappers to close a buffer */
     /* The threads read these without it. */
     uint64_t marks, last_relayed;
     uint32_t led; /* the leader's kernels that this rank has enqueued calls for, outside graphs */
@@ -234,6 +235,9 @@ void ucc_stream_note(ucc_stream_team_t *st, ucc_status_t status, const char *rea
 bool ucc_stream_check(ucc_stream_team_t *st, const ucs_gpu_t *gpu, int error, const char *what);
 /* The other ranks fail once they need this one. */
 void ucc_stream_leave(ucc_stream_team_t *st);
+/* After a failure: ends the own stream's waits at desks. It then overwrites whatever the proxy was
+ * sending, so that must have ended. */
+void ucc_stream_free_desks(ucc_stream_team_t *st);
 /* Looks for ranks that are gone. */
 void ucc_stream_watch(ucc_stream_team_t *st);
 /* Of a team that is led: a rank that has failed, left or died, perhaps this one; or -1. */
@@ -423,8 +427,9 @@ bool ucc_quiet_has(uint64_t key);
 /* A submit lies between these. */
 void ucc_noise_begin(void);
 void ucc_noise_end(void);
-/* False unless this moment is quiet. Otherwise submits wait until it is ended. */
-bool ucc_quiet_begin(void);
+/* False unless this moment is quiet. Otherwise submits wait until it is ended. `is_unasked`: the
+ * program is in no call that it knows to free memory. */
+bool ucc_quiet_begin(bool is_unasked);
 void ucc_quiet_end(void);
 
 #endif

@@ -93,15 +93,28 @@ static int start_trail(gpuStream stream, gpuEvent event, gpuNode *record, const 
     return gpuStreamUpdateCaptureDependencies(stream, before, count, GPU_SET_DEPENDENCIES);
 }
 
+static bool includes(const gpuNode *nodes, size_t count, gpuNode node)
+{
+    while (count && nodes[count - 1] != node)
+        count--;
+    return count;
+}
+
+/* A graph that allocates or frees refuses to lose an edge, which then only costs time. */
 static int move_trail(gpuGraph graph, gpuNode record, const gpuNode *tips, size_t count)
 {
-    gpuNode earlier;
-    size_t found = 1;
-    int error = 0;
-    while (!error && !(error = gpuGraphNodeGetDependencies(record, &earlier, &found)) && found)
-        error = gpuGraphRemoveDependencies(graph, &earlier, &record, 1);
+    size_t found = 0;
+    int error = gpuGraphNodeGetDependencies(record, NULL, &found);
+    gpuNode earlier[found + 1];
+    if (!error && found)
+        error = gpuGraphNodeGetDependencies(record, earlier, &found);
     for (size_t i = 0; !error && i < count; i++)
-        error = gpuGraphAddDependencies(graph, &tips[i], &record, 1);
+        if (!includes(earlier, found, tips[i]))
+            error = gpuGraphAddDependencies(graph, &tips[i], &record, 1);
+    for (size_t i = 0; !error && i < found; i++)
+        if (!includes(tips, count, earlier[i]) &&
+            gpuGraphRemoveDependencies(graph, &earlier[i], &record, 1))
+            break;
     return error;
 }
 

@@ -163,7 +163,14 @@ TEST_F(Queues, ACallFollowsTheLastOfAGraph)
             EXPECT_NCCL(ncclAllGather(word, word + 8, 8, ncclUint8, rank.comm, stream));
         };
         Graph graph(rank.stream, [&] {
-            pass_on(0, rank.stream), pass_on(1, rank.stream);
+            pass_on(0, rank.stream);
+            EXPECT_NCCL(ncclAllGather(nullptr, nullptr, 0, ncclUint8, rank.comm, rank.stream));
+            pass_on(1, rank.stream);
+            /* Such a graph keeps all its edges. The simulated driver has none. */
+            if (void *memory; !getenv("SIMGPU_COUNT")) {
+                EXPECT_CUDA("cuMemAllocAsync", &memory, 8ul, cudaStream_t(rank.stream));
+                EXPECT_CUDA("cuMemFreeAsync", memory, cudaStream_t(rank.stream));
+            }
             EXPECT_CUDA("cuLaunchHostFunc", cudaStream_t(rank.stream), linger, nullptr);
             pass_on(2, rank.stream);
         });
