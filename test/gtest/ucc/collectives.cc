@@ -2,6 +2,7 @@
 #include "ucc/case.h"
 
 extern "C" {
+#include "common/cma.h"
 #include "ucc/recipe.h"
 #include "ucc/shm/shm.h"
 }
@@ -66,6 +67,8 @@ INSTANTIATE_TEST_SUITE_P(, Collective, testing::ValuesIn(in_shared_memory),
 /* Costs decide whether the kernel or the boxes carry its long blocks. */
 TEST(Alltoallv, MovesLongBlocksEitherWay)
 {
+    if (!has_cma())
+        GTEST_SKIP() << kNoCma;
     for (double direct_byte : { 0.001, 100.0 })
         for (unsigned ranks : { 2, 5 }) {
             Job job(ranks);

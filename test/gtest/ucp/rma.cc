@@ -1,6 +1,8 @@
 /* Mapped memory, remote keys, put, get, atomics, fence and flush. */
 #include "ucp/job.h"
 
+#include "common/cma.h"
+
 #include <atomic>
 #include <sys/mman.h>
 #include <thread>
@@ -274,6 +276,9 @@ TEST(RmaBetweenProcesses, FinishesWhileTheTargetMakesNoCall)
     constexpr size_t length = 100000;
     static uint8_t own[length];
     const Bytes bytes = pattern(length, 8);
+
+    if (!has_cma())
+        GTEST_SKIP() << kNoCma;
     Child child([&](Child &parent) {
         Node node(Settings{ { "TLS", "shm" } });
         Mapped allocated(node, 8), mapped(node, length, own);

@@ -1,6 +1,8 @@
 /* Protocol selection, remote-key configs and the datatype iterator. */
 #include "ucp/job.h"
 
+#include "common/cma.h"
+
 extern "C" {
 #include "ucp/rkey.h"
 }
@@ -272,8 +274,8 @@ TEST(SelectionSettings, ChangeWhatReallyRuns)
         { { { "ZCOPY_THRESH", "64" } }, 64, { 0, 64, true } },
     };
 
-    if (!(Node(Settings{}).context->transports & UCS_BIT(UCT_CMA)))
-        GTEST_SKIP() << "this kernel refuses cross-memory attach";
+    if (!has_cma())
+        GTEST_SKIP() << kNoCma;
     for (const auto &one : cases) {
         SCOPED_TRACE(testing::PrintToString(one.settings));
         Copied copied = send_with(one.settings, one.length);

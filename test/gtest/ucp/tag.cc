@@ -431,7 +431,9 @@ TEST_P(HugeTag, LengthsPast32BitsArriveWhole)
     Op send, receive;
     receive = ucp_tag_recv_nbx(b->worker, to, length + 1, 1, kExact, receive.tag_receive());
     send = ucp_tag_send_nbx(to_b, from, length, 1, send.send());
-    EXPECT_OK(receive.wait());
+    /* Under an emulator this takes longer than one wait allows. */
+    eventually([&] { return receive.wait(), receive.done(); }, 600);
+    EXPECT_OK(receive.status);
     EXPECT_OK(send.wait());
     EXPECT_EQ(length, receive.info.length);
     EXPECT_EQ(0, memcmp(from, to, length));
