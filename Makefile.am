@@ -23,10 +23,12 @@ check_LTLIBRARIES =
 noinst_PROGRAMS =
 noinst_HEADERS =
 pkglib_LTLIBRARIES =
-BUILT_SOURCES =
 CLEANFILES =
 TESTS =
 EXTRA_DIST = autogen.sh CHANGELOG.md LICENSE README.md .ci .clang-format .clang-tidy contrib docs
+
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -r {} +
 
 # The whole implementation. Tests link it directly; everything else goes through libweft.so.
 noinst_LTLIBRARIES = libcore.la

@@ -77,7 +77,7 @@ void run_ranks(unsigned size, weft_channel_params_t params, Kernel kernel,
         CHECK(cudaSetDevice(index % gpus));
         // Loading a kernel may wait for those that run, so do it before any of them waits.
         cudaFuncAttributes attributes;
-        CHECK(cudaFuncGetAttributes(&attributes, kernel));
+        CHECK(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(kernel)));
         CHECK(cudaStreamCreateWithFlags(&rank.stream, cudaStreamNonBlocking));
         CHECK(cudaMalloc(&rank.buffer, own.length));
         // Streams that are first used at the same moment may get one hardware queue.

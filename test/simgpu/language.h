@@ -12,7 +12,7 @@
 #include <cstdio>
 #include <cstring>
 
-// NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses): the names are CUDA's
+// NOLINTBEGIN(*-reserved-*,bugprone-macro-parentheses): the names are CUDA's
 #undef __shared__
 #undef __forceinline__
 #undef __launch_bounds__
@@ -60,6 +60,8 @@ inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline unsigned __float_as_uint(float x) { return simgpu_bits<unsigned>(x); }
 inline float __uint_as_float(unsigned x) { return simgpu_bits<float>(x); }
+inline long long __double_as_longlong(double x) { return simgpu_bits<long long>(x); }
+inline double __longlong_as_double(long long x) { return simgpu_bits<double>(x); }
 template <class A, class B> std::common_type_t<A, B> min(A a, B b) { return b < a ? b : a; }
 template <class A, class B> std::common_type_t<A, B> max(A a, B b) { return b > a ? b : a; }
 
@@ -117,6 +119,6 @@ SIMGPU_ATOMIC(atomicAnd, (old & value), Same<T> value)
 SIMGPU_ATOMIC(atomicOr, old | value, Same<T> value)
 SIMGPU_ATOMIC(atomicInc, old >= limit ? 0 : old + 1, Same<T> limit)
 SIMGPU_ATOMIC(atomicCAS, old == expected ? value : old, Same<T> expected, Same<T> value)
-// NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses)
+// NOLINTEND(*-reserved-*,bugprone-macro-parentheses)
 
 #endif
