@@ -2,13 +2,14 @@
 AM_TESTS_ENVIRONMENT = export LD_LIBRARY_PATH='$(abs_builddir)/.libs' srcdir='$(abs_srcdir)';
 TEST_EXTENSIONS = .sh
 EXTRA_DIST += test/lib.sh test/ruff.toml test/bench/mpi_collectives.c \
-	test/bench/rdma_counts.c test/verbs/guest.sh
+	test/bench/rdma_counts.c test/verbs/guest.sh test/coverage/endings.c test/coverage/report.py
 
 if HAVE_GTEST
 check_LTLIBRARIES += libtest.la
 libtest_la_SOURCES = test/gtest/common/main.cc test/gtest/common/test.h \
-	test/gtest/common/checks.h test/gtest/common/network.cc test/gtest/common/network.h \
-	test/gtest/common/process.cc test/gtest/common/process.h test/gtest/common/rdma.h
+	test/gtest/common/checks.h test/gtest/common/cma.h test/gtest/common/network.cc \
+	test/gtest/common/network.h test/gtest/common/process.cc test/gtest/common/process.h \
+	test/gtest/common/rdma.h
 test_libs = libtest.la libcore.la $(GTEST_LIBS)
 
 include test/gtest/ucs/build.mk
