@@ -62,6 +62,7 @@ idle_settings_are_named_once() {
 ucp_objects() {
     shows 'resource .* shm/memory' -p -u tmsrawe -n 64 -N 8
     shows 'UCP worker' -w -u t
+    shows ' eager +shm ' -e -u te -P intra
     shows '1M' -m 1m -u r
     shows '64K' -m 64k,host -u r
     contains "$(table self)" ' self '

@@ -31,8 +31,7 @@ static const struct {
       "if it has an adapter, load its driver and ib_uverbs; a container needs /dev/infiniband" },
     { "rc_verbs", "*",
       "install rdma-core, see that `ibv_devinfo` shows an active port, and that UCX_NET_DEVICES "
-      "and "
-      "UCX_IB_GID_INDEX allow it" },
+      "and UCX_IB_GID_INDEX allow it" },
     { "cuda_*", "this build has no*", "for NVIDIA GPUs, configure Weft again with --with-cuda" },
     { "cuda_*", "*",
       "for NVIDIA GPUs, install a driver of CUDA 12 or later; `nvidia-smi` must list one that "

@@ -1,4 +1,4 @@
-/* The reports of ucx_info; ucc_info shares two. Each logs why it failed. */
+/* The reports of ucx_info; ucc_info shares some. Each logs why it failed. */
 #ifndef INFO_H
 #define INFO_H
 
@@ -26,6 +26,8 @@ typedef struct info_line {
 /* The first line of a file that starts with `key`, less the key and its colon; or "unknown". */
 info_line_t info_read_line(const char *key, const char *path_format, ...) UCS_F_PRINTF(2, 3);
 
+/* The end of either tool's report of its version. */
+void info_implementation(void);
 void info_version(void);
 void info_build(void);
 void info_system(void);

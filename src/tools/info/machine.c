@@ -44,6 +44,12 @@ info_line_t info_read_line(const char *key, const char *path_format, ...)
     return found;
 }
 
+void info_implementation(void)
+{
+    report("implementation", "# Implementation: %s\n", PACKAGE_STRING);
+    report("configured_with", "# Configured with:%s\n", WEFT_CONFIGURE_FLAGS);
+}
+
 void info_version(void)
 {
     report_object("version");
@@ -52,8 +58,7 @@ void info_version(void)
     report("library", "# Library version: %s\n", ucp_get_version_string());
     report("path", "# Library path: %s\n", library.dli_fname);
     report("api_major api_minor", "# API headers version: %d.%d.0\n", UCP_API_MAJOR, UCP_API_MINOR);
-    report("implementation", "# Implementation: %s\n", PACKAGE_STRING);
-    report("configured_with", "# Configured with:%s\n", WEFT_CONFIGURE_FLAGS);
+    info_implementation();
     report_close();
 }
 

@@ -3,6 +3,7 @@
 #include "tools/info/info.h"
 #include "tools/perf/buffer.h"
 #include "tools/perf/cli.h"
+#include "ucp/address.h"
 #include "ucp/worker.h"
 #include "ucs/clock.h"
 #include "ucs/gpu/gpu.h"
@@ -19,14 +20,14 @@
 #define PATIENCE_SECONDS 60 /* a GPU driver may need a good part of that to start */
 #define TIME_PER_SIZE (50 * UCS_MSEC)
 
-enum { TAG_MORE, TAG_LAST, MAX_ADDRESS = 4096, SPINS = 256 };
+enum { TAG_MORE, TAG_LAST, SPINS = 256 };
 
 /* Shared by the parent and both sides. Side 0 writes the trial, and side 1 echoes its messages. */
 typedef struct board {
     trial_t trial;
     atomic_uint arrivals; /* publishes the rest */
     uint64_t direct_bytes[2];
-    char addresses[2][MAX_ADDRESS];
+    char addresses[2][UCP_ADDRESS_MAX];
 } board_t;
 
 typedef struct side {

@@ -1,6 +1,4 @@
 /* ucc_info: the collectives' algorithms, a layout's choices among them, and the simulator. */
-#include "config.h"
-
 #include "tools/info/info.h"
 #include "tools/perf/cli.h"
 #include "ucc/algorithm.h"
@@ -239,8 +237,7 @@ int main(int argc, char **argv)
     if (options.version) {
         report_object("version");
         report("library", "# UCC version=%s\n", ucc_get_version_string());
-        report("implementation", "# Implementation: %s\n", PACKAGE_STRING);
-        report("configured_with", "# Configured with:%s\n", WEFT_CONFIGURE_FLAGS);
+        info_implementation();
         report_close();
     }
     if (options.build)

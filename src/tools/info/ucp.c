@@ -2,14 +2,13 @@
 #include "tools/info/info.h"
 
 #include "tools/perf/cli.h"
+#include "ucp/address.h"
 #include "ucp/worker.h"
 
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-enum { MAX_ADDRESS = 4096 };
 
 /* A stream for the library's descriptions, which are text. */
 typedef struct capture {
@@ -74,8 +73,8 @@ static ucs_status_t keep_only(ucp_config_t *config, const ucs_settings_t *settin
     ucs_strbuf_t excluded = { 0 };
     for (unsigned i = 0; status == UCS_OK && i < UCT_TRANSPORTS; i++) {
         const uct_transport_t *transport = uct_transport_at(i);
-        if (transport && (!(selected & UCS_BIT(i)) ||
-                          (transport->reach != reach && transport->reach != UCT_REACH_LOCAL)))
+        if (!(selected & UCS_BIT(i)) ||
+            (transport->reach != reach && transport->reach != UCT_REACH_LOCAL))
             ucs_strbuf_add(&excluded, "%c%s", excluded.length ? ',' : '^', transport->name);
     }
     if (excluded.length)
@@ -172,7 +171,7 @@ static ucs_status_t print_endpoint_to_child(ucp_worker_h worker, const ucp_confi
     if (child == 0)
         be_peer(ends[1], config, request);
 
-    char address[MAX_ADDRESS];
+    char address[UCP_ADDRESS_MAX];
     if (recv(ends[0], address, sizeof address, 0) <= 0)
         perf_die("the peer could not make a worker");
     ucs_status_t status = print_endpoint(worker, request, address);

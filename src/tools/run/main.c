@@ -18,6 +18,7 @@ static const char usage[] =
     "Runs an unmodified program on Weft, in place of UCX, UCC and NCCL.\n"
     "\n"
     "  weft-run mpirun -n 4 ./app\n"
+    "  weft-run torchrun --nproc-per-node 4 train.py\n"
     "  srun weft-run ./app\n"
     "\n"
     "It preloads Weft's libraries, also in ranks on other hosts, and sets what Open MPI and MPICH\n"
