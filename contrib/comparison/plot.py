@@ -6,10 +6,11 @@ import math
 from html import escape
 
 from .method import Cell
-from .report import mean
+from .report import grouped, mean
 
 LEAST, MOST = 1 / 4, 32  # dots beyond these stand at the edge
 AXIS, LINE, TOP, LETTER = 560, 22, 64, 6.6
+DOT = 'stroke-width="4" stroke-linecap="round" opacity=".65"'  # makes one of a line of no length
 # For messages up to each size.
 COLOURS = [(256, "#0072b2", "to 256 B"), (65536, "#009e73", "to 64 KiB")]
 LONG, SIZELESS = ("#d55e00", "longer"), ("#777777", "no size")
@@ -52,12 +53,12 @@ def plot(title: str, hardware: str, groups: dict[str, list[Cell]]) -> str:
     for line, (name, cells) in enumerate(sorted(groups.items(), key=lambda group: mean(group[1]))):
         y = TOP + LINE * (line + 0.5)
         parts.append(text(left - 10, y + 4, name, "end"))
-        for number, cell in enumerate(cells):
-            tip = escape(f"{cell.name}, {cell.size or 0} B: {cell.ratio:.2f}")
-            parts.append(
-                f'<circle cx="{x_of(cell.ratio):.1f}" cy="{y + number * 5 % 11 - 5:.0f}" r="2.5"'
-                f' fill="{colour_of(cell)}" opacity=".65"><title>{tip}</title></circle>'
+        for colour, alike in grouped(cells, colour_of).items():
+            dots = (
+                f"M{x_of(cell.ratio):.0f} {y + number * 5 % 13 - 6:.0f}h0"
+                for number, cell in enumerate(alike)
             )
+            parts.append(f'<path d="{"".join(dots)}" stroke="{colour}" {DOT}/>')
         parts.append(upright(mean(cells), y - 9, y + 9, 'stroke="#000" stroke-width="3"'))
         parts.append(text(width - 10, y + 4, f"{mean(cells):.2f}", "end"))
     for at, (colour, words) in enumerate([*(entry[1:] for entry in COLOURS), LONG, SIZELESS]):

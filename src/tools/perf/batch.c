@@ -2,7 +2,6 @@
 
 #include "tools/perf/cli.h"
 
-#include <argz.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,8 +12,11 @@ static const char blanks[] = " \t\r\n", byte_order_mark[] = "\xef\xbb\xbf";
 
 static void append(perf_words_t *words, const char *text, size_t size)
 {
-    if (size && argz_append(&words->text, &words->size, text, size) != 0)
+    words->text = realloc(words->text, words->size + size + 1);
+    if (!words->text)
         perf_die("out of memory");
+    memcpy(words->text + words->size, text, size);
+    words->size += size;
 }
 
 perf_words_t perf_words_of(int argc, char **argv)
