@@ -222,7 +222,9 @@ def scale(plan: Plan) -> Iterator[Benchmark]:
     for ranks in 4, 40:
         calls = "-c barrier,allreduce,alltoall -b unchanged -l 4k"
         crowd = plan.collectives(ranks, "# ranks on 2 CPUs", calls, [8])
-        yield crowd._replace(scale=ranks, most_cpus=2, peers=["ompi"])
+        crowd = crowd._replace(scale=ranks, most_cpus=2, peers=["ompi"])
+        yield crowd
+        yield crowd._replace(label="start of # ranks on 2 CPUs", command="mpi_messages -c start")
     yield plan.ucc("shm", 8, "UCC, 8 ranks on 2 CPUs", "-N 20", [8])._replace(most_cpus=2)
 
 

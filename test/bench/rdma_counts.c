@@ -1,8 +1,8 @@
 /* Counts, on Soft-RoCE and x86-64, what an 8-byte tagged send and a connection cost. It uses only
  * the public interface, so one binary runs on Weft and on UCX:
  *   cc -O2 -D_GNU_SOURCE -I PREFIX/include rdma_counts.c -L PREFIX/lib -lucp -lucs -o rdma_counts
- *   contrib/softroce env UCX_TLS=rc_v UCX_NET_DEVICES=rxe0:1 LD_LIBRARY_PATH=PREFIX/lib
- * ./rdma_counts
+ *   contrib/softroce env UCX_TLS=rc_v UCX_NET_DEVICES=rxe0:1 LD_LIBRARY_PATH=PREFIX/lib \
+ *       ./rdma_counts
  */
 #include <ucp/api/ucp.h>
 
