@@ -35,6 +35,7 @@ struct ucp_ep {
     ucs_list_t active;  /* requests that wait for the peer, or for a transfer */
     ucs_status_t status;
     ucp_config_entry_t *config; /* NULL while the peer is unknown */
+    size_t open_offers;         /* our requests in UCP_ROLE_OFFERS */
     uct_ep_t *crossed;          /* the peer's connection, if that is a second one */
 
     struct {

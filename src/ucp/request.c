@@ -51,6 +51,7 @@ ucs_status_t ucp_request_publish(ucp_request_t *request, ucp_role_t role)
 {
     ucp_exchange_t *exchange = &request->exchange;
 
+    request->ep->open_offers += role == UCP_ROLE_OFFERS && exchange->role != role;
     exchange->role = role;
     if (!exchange->id)
         exchange->id = ucs_idmap_add(&request->worker->request_ids, request);
@@ -72,6 +73,7 @@ UCS_INLINE ucs_status_t let_go(ucp_request_t *request, ucs_status_t status)
         status = closed;
     if (!request->ep)
         return status;
+    request->ep->open_offers -= request->exchange.role == UCP_ROLE_OFFERS;
     if (request->exchange.id)
         ucs_idmap_remove(&request->worker->request_ids, request->exchange.id);
     if (request->exchange.rkey)

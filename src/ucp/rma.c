@@ -135,7 +135,7 @@ static ucs_status_ptr_t access_with_request(ucp_ep_h ep, const void *buffer, siz
     return ucp_request_answer(request, status, param);
 }
 
-/* Does it now, if the buffer is plain and the peer's memory is mapped. */
+/* Does it now, if the buffer is plain and the peer's memory is mapped or not needed. */
 UCS_INLINE bool access_view(ucp_ep_h ep, const void *buffer, size_t count, uint64_t address,
                             ucp_rkey_h rkey, const ucp_request_param_t *param, bool writes,
                             bool may_ask)
@@ -144,8 +144,9 @@ UCS_INLINE bool access_view(ucp_ep_h ep, const void *buffer, size_t count, uint6
     size_t length;
     char *view;
 
-    if (!rkey || !rkey->host_view ||
-        !ucp_is_plain(ep->worker->context, buffer, count, param, may_ask, &length) ||
+    if (!rkey || !rkey->host_view)
+        return !count && ucp_is_plain(ep->worker->context, buffer, 0, param, false, &length);
+    if (!ucp_is_plain(ep->worker->context, buffer, count, param, may_ask, &length) ||
         !(view = ucp_rma_view(ep, rkey, address, length, access)))
         return false;
     ep->worker->traffic[rkey->mapped_lane].direct_bytes += length;

@@ -253,7 +253,9 @@ static ucs_status_t plan(ucp_request_t *request, const ucp_offer_t *offer, size_
 
     if (exchange->variant == UCP_VARIANT_RNDV_MESSAGE)
         ucp_gpu_warn_if_slow(request, length);
-    if (exchange->variant == UCP_VARIANT_RNDV_READ) {
+    /* A peer that has our messages to copy has no core to spare for its own. */
+    if (exchange->variant == UCP_VARIANT_RNDV_READ ||
+        (exchange->variant == UCP_VARIANT_RNDV_SPLIT && request->ep->open_offers)) {
         exchange->end = length;
         exchange->step = step_read;
     } else {

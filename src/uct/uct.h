@@ -96,9 +96,6 @@ typedef struct uct_upcalls {
     /* Whether a peer may write, or read, this range of host memory now; else the error for it. */
     ucs_status_t (*admit)(void *ep_owner, uint64_t id, uint64_t address, size_t length,
                           bool writes);
-    /* A handler's wish that this poll deliver nothing from further peers. Every transport that has
-     * several honours it, and gives those their turn in later polls. The owner clears it. */
-    bool has_heard_enough;
 } uct_upcalls_t;
 
 typedef struct uct_iface {

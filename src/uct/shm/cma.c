@@ -1,6 +1,5 @@
 /* Cross-memory attach: the kernel copies between two processes, with no registration. It uses
- * shm's connections, whose sockets vouch for the peer's pid, and which carry short copies as
- * errands. */
+ * shm's connections, whose sockets vouch for the peer's pid, and whose rings carry its errands. */
 #include "ucs/clock.h"
 #include "ucs/log.h"
 #include "uct/shm/shm.h"
@@ -121,18 +120,14 @@ ucs_status_t cma_copy(shm_ep_t *ep, const uct_transfer_t *transfer, bool writes)
     return UCS_OK;
 }
 
-static ucs_status_t cma_put(uct_ep_t *base, const uct_transfer_t *transfer, uct_completion_t *done)
+static ucs_status_t cma_put(uct_ep_t *ep, const uct_transfer_t *transfer, uct_completion_t *done)
 {
-    shm_ep_t *ep = (shm_ep_t *)base;
-    return shm_errand_post(ep, transfer, true, done) ? UCS_INPROGRESS
-                                                     : cma_copy(ep, transfer, true);
+    return shm_errand_or_copy((shm_ep_t *)ep, transfer, true, done);
 }
 
-static ucs_status_t cma_get(uct_ep_t *base, const uct_transfer_t *transfer, uct_completion_t *done)
+static ucs_status_t cma_get(uct_ep_t *ep, const uct_transfer_t *transfer, uct_completion_t *done)
 {
-    shm_ep_t *ep = (shm_ep_t *)base;
-    return shm_errand_post(ep, transfer, false, done) ? UCS_INPROGRESS
-                                                      : cma_copy(ep, transfer, false);
+    return shm_errand_or_copy((shm_ep_t *)ep, transfer, false, done);
 }
 
 const uct_transport_t uct_cma = {

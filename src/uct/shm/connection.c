@@ -147,7 +147,9 @@ static void take_buffers_back(shm_ep_t *ep)
     uint64_t deadline = ucs_now() + BORROW_PATIENCE;
 
     atomic_store(&ep->mine->closed, 1);
-    while (atomic_load(&ep->theirs->borrowing) && !has_hung_up(ep) && ucs_now() < deadline)
+    while ((atomic_load(&ep->theirs->borrowing) ||
+            atomic_load(&ep->theirs->taken) & SHM_ERRANDS_LOCKED) &&
+           !has_hung_up(ep) && ucs_now() < deadline)
         sched_yield();
 }
 

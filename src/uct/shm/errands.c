@@ -1,6 +1,6 @@
-/* Errands: short puts and gets of cma that the peer's poll does, at a fraction of a system call's
- * cost. Each travels as a record of the ring. If the peer leaves them waiting, their sender recalls
- * them and has the kernel copy after all.
+/* Errands: puts and gets of cma that are left to a peer which polls. A short one travels in the
+ * ring, at a fraction of a system call's cost. Of a long one the peer's kernel call copies half,
+ * beside ours. If the peer leaves errands waiting, their sender recalls them and copies after all.
  *
  * Errands are numbered. Whichever side locks the count `taken` does the next ones. During a recall
  * the peer's ring stands still, so that no later message overtakes a put. */
@@ -8,33 +8,43 @@
 #include "uct/shm/shm.h"
 
 enum {
-    MAX_LENGTH = 4096, /* past this, a second copy costs more than the call */
-    LOCKED = 1,        /* the low bit of `taken` */
-    STEP = 2,          /* between the numbers of errands */
-    MAX_RUN = 16,      /* that the peer does under one lock */
+    /* Lengths. A second copy costs a lone transfer more than it does one of a stream. */
+    MOST_ALONE = 2048,
+    MOST_IN_RING = RING_MAX_MESSAGE - 64,
+    LEAST_SHARED = 32768,
+
+    MAX_RUN = 16, /* errands that the peer does under one lock */
     /* Copies by the kernel before the first errand and after each recall. They bound the share of
      * time that is lost in waiting for a peer which polls only now and then. */
-    PAUSE = 16
+    PAUSE = 16,
+    STREAM_TRIAL = 64 /* lone transfers between two looks at whether others follow */
 };
 
 #define PATIENCE (5 * UCS_USEC)
 
-/* The data follows. A get or a refusal is answered here: a status in place of the address, and then
- * a zero region. A put is answered by `passed` alone, which leaves its line in both caches. */
+/* The data follows, or a half_t. All but a put with its data is answered here: a status in place of
+ * the address, and then a zero region. For that put `passed` will do, which spares the line. */
 typedef struct {
     _Atomic uint64_t region;
     uint64_t address;
 } order_t;
 
 typedef struct {
+    uint64_t buffer, length;
+} half_t;
+
+typedef struct {
     ucs_list_t link;
-    uct_completion_t *completion;
-    order_t *order; /* NULL if the peer has no part in it */
+    uct_completion_t *completion; /* or NULL */
+    order_t *order;               /* NULL if the peer has no part in it */
     ucs_status_t status;
-    bool writes;
+    unsigned kind;
     uint64_t number;
     uct_transfer_t transfer;
 } errand_t;
+
+/* The bits of a record's id past SHM_ERRAND. */
+enum { WRITES = 1, IS_HALF = 2, KINDS = 4 };
 
 static errand_t *errand_of(ucs_list_t *link)
 {
@@ -43,54 +53,88 @@ static errand_t *errand_of(ucs_list_t *link)
 
 /* --- The peer --- */
 
-static bool is_errand(const ring_record_t *record)
+/* KINDS or more if it is no errand. */
+static unsigned kind_of(const ring_record_t *record)
 {
-    return (record->id == SHM_ERRAND_PUT || record->id == SHM_ERRAND_GET) &&
-           record->length - sizeof(order_t) <= MAX_LENGTH;
+    const unsigned kind = record->id - SHM_ERRAND;
+    const size_t size = record->length - sizeof(order_t);
+
+    return (kind & IS_HALF ? size == sizeof(half_t) : size <= MOST_IN_RING) ? kind : KINDS;
 }
 
-static void carry_out(shm_ep_t *ep, const ring_record_t *record)
+/* False if the kernel refuses, which leaves the errand to its sender. */
+static bool carry_out(shm_ep_t *ep, const ring_record_t *record, unsigned kind)
 {
     order_t *order = (order_t *)record->data;
-    const size_t length = record->length - sizeof *order;
-    const bool writes = record->id == SHM_ERRAND_PUT;
     const uint64_t region = atomic_load_explicit(&order->region, memory_order_relaxed);
     void *place = (void *)__atomic_load_n(&order->address, __ATOMIC_RELAXED), *data = order + 1;
-    ucs_status_t status =
-        ep->iface->base.upcalls->admit(ep->base.owner, region, (uintptr_t)place, length, writes);
+    const half_t half =
+        kind & IS_HALF ? *(volatile half_t *)data : (half_t){ 0, record->length - sizeof *order };
+    const bool writes = kind & WRITES;
+    ucs_status_t status = ep->iface->base.upcalls->admit(ep->base.owner, region, (uintptr_t)place,
+                                                         half.length, writes);
 
-    if (status == UCS_OK)
-        uct_copy_once(writes ? place : data, writes ? data : place, length);
-    if (writes && status == UCS_OK)
-        return;
-    order->address = -status;
-    /* Publishes the answer to the acquire load in is_answered(). */
-    atomic_store_explicit(&order->region, 0, memory_order_release);
+    if (status == UCS_OK && !(kind & IS_HALF))
+        uct_copy_once(writes ? place : data, writes ? data : place, half.length);
+    else if (status == UCS_OK && atomic_load(&ep->theirs->closed)) /* as in shm_borrow() */
+        status = UCS_ERR_CONNECTION_RESET;
+    else if (status == UCS_OK)
+        status =
+            cma_copy(ep, &(uct_transfer_t){ place, half.length, .address = half.buffer }, !writes);
+
+    if (status == UCS_ERR_UNSUPPORTED && kind & IS_HALF) {
+        atomic_store(&ep->mine->is_refused, 1);
+        return false;
+    }
+    if (kind != WRITES || status != UCS_OK) {
+        order->address = -status;
+        /* Publishes the answer to the acquire load in is_answered(). */
+        atomic_store_explicit(&order->region, 0, memory_order_release);
+    }
+    return true;
+}
+
+static void pass(shm_ep_t *ep, const ring_record_t *record)
+{
+    ring_consume(&ep->reader, record);
+    ep->errands.seen += SHM_ERRAND_STEP;
+}
+
+/* Under the lock. A half goes alone, so that the sender may recall the rest meanwhile. */
+static ucs_status_t run(shm_ep_t *ep, ring_record_t record, unsigned kind)
+{
+    unsigned left = kind & IS_HALF ? 1 : MAX_RUN;
+
+    do {
+        if (!carry_out(ep, &record, kind))
+            return UCS_ERR_NO_RESOURCE;
+        pass(ep, &record);
+    } while (--left && ring_peek(&ep->reader, &record) && (kind = kind_of(&record)) < IS_HALF);
+    return UCS_OK;
 }
 
 ucs_status_t shm_errands_serve(shm_ep_t *ep)
 {
+    ucs_status_t status = UCS_OK;
     ring_record_t record;
-    uint64_t taken = ep->errands.seen;
-    unsigned left = MAX_RUN;
+    const unsigned kind = ring_peek(&ep->reader, &record) ? kind_of(&record) : KINDS;
+    /* Acquires what the sender's recall has copied. */
+    uint64_t taken = atomic_load_explicit(&ep->mine->taken, memory_order_acquire);
 
-    if (!ring_peek(&ep->reader, &record) || !is_errand(&record))
+    if (kind >= KINDS)
         return UCS_ERR_IO_ERROR;
-    /* A failure acquires what the sender's recall has copied. */
-    bool is_ours = atomic_compare_exchange_strong(&ep->mine->taken, &taken, taken | LOCKED);
-    if (taken & LOCKED && ep->state == SHM_OPEN)
-        return UCS_ERR_NO_RESOURCE;
-    do {
-        if (is_ours)
-            carry_out(ep, &record);
-        ring_consume(&ep->reader, &record);
-        ep->errands.seen += STEP;
-    } while (is_ours && --left && ring_peek(&ep->reader, &record) && is_errand(&record));
-    if (is_ours)
+    if (taken == ep->errands.seen && !(kind & IS_HALF && atomic_load(&ep->mine->is_refused)) &&
+        atomic_compare_exchange_strong(&ep->mine->taken, &taken, taken | SHM_ERRANDS_LOCKED)) {
+        status = run(ep, record, kind);
         atomic_store_explicit(&ep->mine->taken, ep->errands.seen, memory_order_release);
+    } else if (taken > (ep->errands.seen | SHM_ERRANDS_LOCKED) || ep->state != SHM_OPEN) {
+        pass(ep, &record);
+    } else {
+        return UCS_ERR_NO_RESOURCE;
+    }
     /* Publishes the puts to the acquire load in is_answered(). */
     atomic_store_explicit(&ep->mine->passed, ep->errands.seen, memory_order_release);
-    return UCS_OK;
+    return status;
 }
 
 /* --- The sender --- */
@@ -122,32 +166,74 @@ static bool peer_polls(shm_ep_t *ep)
     return true;
 }
 
-bool shm_errand_post(shm_ep_t *ep, const uct_transfer_t *transfer, bool writes,
-                     uct_completion_t *completion)
+static bool pays_in_ring(shm_ep_t *ep, size_t length)
 {
-    if (transfer->length > MAX_LENGTH || transfer->is_lent || !transfer->id || ep->peer_sleeps ||
-        ep->state != SHM_OPEN || !peer_polls(ep))
-        return false;
+    if (length <= MOST_ALONE || length > MOST_IN_RING)
+        return length <= MOST_ALONE;
+    if (!ucs_list_is_empty(&ep->errands.open))
+        ep->errands.lone = 0;
+    return !ucs_list_is_empty(&ep->errands.open) || ep->errands.lone++ % STREAM_TRIAL == 0;
+}
 
-    const size_t size = sizeof(order_t) + transfer->length;
+/* NULL if there is no room. */
+static errand_t *post(shm_ep_t *ep, const uct_transfer_t *transfer, unsigned kind,
+                      uct_completion_t *completion)
+{
+    const size_t size = sizeof(order_t) + (kind & IS_HALF ? sizeof(half_t) : transfer->length);
     order_t *order = uct_shm.reserve(&ep->base, size);
     errand_t *errand = order ? ucs_pool_get(&ep->iface->errands) : NULL;
+
     if (!errand)
-        return false;
-    if (writes)
+        return NULL;
+    if (kind & IS_HALF)
+        *(half_t *)(order + 1) = (half_t){ (uintptr_t)transfer->buffer, transfer->length };
+    else if (kind & WRITES)
         ucs_copy(order + 1, transfer->buffer, transfer->length);
     atomic_store_explicit(&order->region, transfer->id, memory_order_relaxed);
     order->address = transfer->address;
-    uct_shm.commit(&ep->base, writes ? SHM_ERRAND_PUT : SHM_ERRAND_GET, size);
+    uct_shm.commit(&ep->base, SHM_ERRAND + kind, size);
 
-    *errand = (errand_t){ .completion = completion,
-                          .order = order,
-                          .writes = writes,
-                          .number = ep->errands.posted,
-                          .transfer = *transfer };
-    ep->errands.posted += STEP;
+    *errand = (errand_t){ { 0 }, completion, order, UCS_OK, kind, ep->errands.posted, *transfer };
+    ep->errands.posted += SHM_ERRAND_STEP;
     enlist(ep, errand);
-    return true;
+    return errand;
+}
+
+/* If our half fails, the caller is told to try again, and learns why once the peer is done. */
+static ucs_status_t share(shm_ep_t *ep, const uct_transfer_t *whole, bool writes,
+                          uct_completion_t *completion)
+{
+    uct_transfer_t ours = *whole, theirs = *whole;
+
+    ours.length = ucs_align_up(whole->address + whole->length / 2, UCS_CACHE_LINE) - whole->address;
+    theirs.buffer = (char *)whole->buffer + ours.length;
+    theirs.address += ours.length;
+    theirs.length -= ours.length;
+
+    errand_t *errand = post(ep, &theirs, IS_HALF | writes, completion);
+    if (!errand)
+        return cma_copy(ep, whole, writes);
+    if (cma_copy(ep, &ours, writes) == UCS_OK)
+        return UCS_INPROGRESS;
+    errand->completion = NULL;
+    ep->errands.has_failed = true;
+    return UCS_ERR_NO_RESOURCE;
+}
+
+ucs_status_t shm_errand_or_copy(shm_ep_t *ep, const uct_transfer_t *transfer, bool writes,
+                                uct_completion_t *completion)
+{
+    if (ep->errands.has_failed && !ucs_list_is_empty(&ep->errands.open))
+        return UCS_ERR_NO_RESOURCE;
+    if (transfer->is_lent || !transfer->id || ep->peer_sleeps || ep->state != SHM_OPEN ||
+        ep->errands.has_failed || !peer_polls(ep))
+        return cma_copy(ep, transfer, writes);
+
+    if (transfer->length >= LEAST_SHARED && !atomic_load(&ep->theirs->is_refused))
+        return share(ep, transfer, writes, completion);
+    if (pays_in_ring(ep, transfer->length) && post(ep, transfer, writes, completion))
+        return UCS_INPROGRESS;
+    return cma_copy(ep, transfer, writes);
 }
 
 /* It waits as an errand with nothing to do. */
@@ -167,7 +253,7 @@ ucs_status_t shm_settle(uct_ep_t *base, uct_completion_t *completion)
 
 static bool is_answered(const shm_ep_t *ep, const errand_t *errand)
 {
-    return errand->writes
+    return errand->kind == WRITES
                ? atomic_load_explicit(&ep->theirs->passed, memory_order_acquire) > errand->number
                : !atomic_load_explicit(&errand->order->region, memory_order_acquire);
 }
@@ -182,7 +268,7 @@ void shm_errands_collect(shm_ep_t *ep)
             return;
         if (order && !atomic_load_explicit(&order->region, memory_order_relaxed)) {
             errand->status = -(int)ucs_min(order->address, (uint64_t)-UCS_ERR_LAST);
-            if (!errand->writes && errand->status == UCS_OK)
+            if (!errand->kind && errand->status == UCS_OK)
                 ucs_copy(errand->transfer.buffer, order + 1, errand->transfer.length);
         }
         ucs_list_move(&ep->errands.answered, link);
@@ -190,25 +276,26 @@ void shm_errands_collect(shm_ep_t *ep)
     }
 }
 
-/* Where the kernel refuses, the errands stay the peer's. */
+/* Where the kernel refuses, the errands stay the peer's if that can do them. */
 static UCS_COLD void recall(shm_ep_t *ep)
 {
-    uint64_t taken = atomic_fetch_or(&ep->theirs->taken, LOCKED);
+    uint64_t taken = atomic_fetch_or(&ep->theirs->taken, SHM_ERRANDS_LOCKED);
 
     ep->errands.deadline = 0;
-    if (taken & LOCKED) /* the peer is at work */
+    if (taken & SHM_ERRANDS_LOCKED) /* the peer is at work */
         return;
     ucs_list_for_each (link, &ep->errands.open) {
         errand_t *errand = errand_of(link);
         if (!errand->order || errand->number < taken)
             continue;
         ep->errands.copies = 0;
-        ucs_status_t status = cma_copy(ep, &errand->transfer, errand->writes);
-        if (status == UCS_ERR_UNSUPPORTED)
+        ucs_status_t status = cma_copy(ep, &errand->transfer, errand->kind & WRITES);
+        if (status == UCS_ERR_UNSUPPORTED &&
+            !(errand->kind & IS_HALF && atomic_load(&ep->theirs->is_refused)))
             break;
         errand->status = status;
         errand->order = NULL;
-        ep->errands.recalled = taken = errand->number + STEP;
+        ep->errands.recalled = taken = errand->number + SHM_ERRAND_STEP;
     }
     atomic_store(&ep->theirs->taken, taken);
 }
@@ -224,7 +311,8 @@ unsigned shm_errands_report(shm_ep_t *ep)
 
         ucs_list_remove(&errand->link);
         ucs_pool_put(errand);
-        completion->done(completion, status);
+        if (completion)
+            completion->done(completion, status);
     }
     return count;
 }

@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
     _Alignas(128) _Atomic uint32_t asleep;
     _Atomic uint32_t closed;
+    _Atomic uint32_t is_refused; /* by the kernel, when it tried to copy for an errand */
     _Alignas(128) _Atomic uint32_t borrowing;
     _Alignas(128) _Atomic uint64_t taken;  /* of the other side's errands */
     _Alignas(128) _Atomic uint64_t passed; /* those that it has done, or found recalled */
@@ -41,8 +42,11 @@ typedef struct {
 
 _Static_assert(offsetof(shm_shared_t, laps) <= 4096, "a quiet connection touches one page");
 
-/* The ids of records that are not messages. */
-enum { SHM_ERRAND_PUT = UCT_MESSAGE_IDS, SHM_ERRAND_GET };
+enum {
+    SHM_ERRAND = UCT_MESSAGE_IDS, /* the first id of records that are errands */
+    SHM_ERRANDS_LOCKED = 1,       /* the low bit of `taken` */
+    SHM_ERRAND_STEP = 2           /* between their numbers */
+};
 
 typedef enum {
     SHM_DIALLING,  /* ours, and the hello is not sent yet */
@@ -78,6 +82,8 @@ typedef struct {
         uint64_t recalled;         /* the same, or 0 once the peer has passed those */
         uint64_t deadline;         /* for the next answer; 0 until a poll has found none */
         unsigned copies;           /* by the kernel, since the last recall */
+        unsigned lone;             /* transfers in a row that found no errand open */
+        bool has_failed;           /* our half of one did, so there are no more */
     } errands;
 } shm_ep_t;
 
@@ -110,9 +116,9 @@ ucs_status_t cma_copy(shm_ep_t *ep, const uct_transfer_t *transfer, bool writes)
 
 /* errands.c */
 void shm_errands_open(shm_iface_t *iface);
-/* False if the transfer is better left to the kernel. */
-bool shm_errand_post(shm_ep_t *ep, const uct_transfer_t *transfer, bool writes,
-                     uct_completion_t *completion);
+/* The put or get of cma. */
+ucs_status_t shm_errand_or_copy(shm_ep_t *ep, const uct_transfer_t *transfer, bool writes,
+                                uct_completion_t *completion);
 /* Consumes the ring's next record, and errands that follow it. UCS_ERR_NO_RESOURCE: it must stay
  * for now. Any other error: it is no errand. */
 ucs_status_t shm_errands_serve(shm_ep_t *ep);

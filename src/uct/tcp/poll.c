@@ -151,24 +151,14 @@ static unsigned ask_epoll(tcp_iface_t *iface)
     struct epoll_event ready[EVENTS_MAX];
     unsigned events = 0;
     int count = epoll_wait(iface->base.event_fd, ready, EVENTS_MAX, 0);
-    bool puts_off = false;
-    for (int seen = 0; seen < count; seen++) {
-        unsigned i = (iface->turn + seen) % count;
+    for (int i = 0; i < count; i++) {
         tcp_ep_t *ep = ready[i].data.ptr;
         if (!ep) /* the bell */
             continue;
         if (ready[i].events & EPOLLOUT)
             events += tcp_send_progress(ep);
-        if (!(ready[i].events & ~EPOLLOUT))
-            continue;
-        if (ucs_unlikely(iface->base.upcalls->has_heard_enough))
-            puts_off = true;
-        else
+        if (ready[i].events & ~EPOLLOUT)
             events += receive(ep);
-    }
-    if (puts_off) {
-        iface->turn++;
-        set_hot(iface, NULL);
     }
     return events;
 }

@@ -93,7 +93,6 @@ struct tcp_iface {
     tcp_ep_t *hot;  /* read in every poll, without asking epoll */
     tcp_ep_t *last; /* the last that had data, `streak` times in a row */
     unsigned streak;
-    unsigned turn; /* counts the polls that put a peer off, so that another comes first */
     uint64_t idle_polls, idle_since;
     ucs_pool_t buffers, waiters;
 

@@ -102,25 +102,21 @@ UCS_INLINE void deliver(verbs_iface_t *iface, const struct ibv_wc *arrival, cons
 
 UCS_INLINE bool has_arrivals(verbs_iface_t *iface)
 {
-    if (ucs_likely(iface->arrived <= 0)) {
+    if (ucs_likely(iface->arrived <= 0))
         iface->arrived = ibv_poll_cq(iface->cq, VERBS_BATCH, iface->arrivals);
-        iface->arrival = iface->arrivals;
-    }
     return iface->arrived > 0;
 }
 
 static __attribute__((noinline)) unsigned receive(verbs_iface_t *iface)
 {
-    const struct ibv_wc *arrival = iface->arrival;
     verbs_buffer_t *buffers[VERBS_BATCH];
-    unsigned count = 0;
+    const unsigned count = iface->arrived;
 
-    do {
-        buffers[count] = (verbs_buffer_t *)arrival->wr_id;
-        deliver(iface, arrival++, buffers[count++]->data);
-    } while (--iface->arrived &&
-             (!iface->base.upcalls->has_heard_enough || arrival->qp_num == arrival[-1].qp_num));
-    iface->arrival = arrival;
+    for (unsigned i = 0; i < count; i++) {
+        buffers[i] = (verbs_buffer_t *)iface->arrivals[i].wr_id;
+        deliver(iface, &iface->arrivals[i], buffers[i]->data);
+    }
+    iface->arrived = 0;
     iface->delivered += count;
     verbs_receives_post(iface, buffers, count);
     return count;

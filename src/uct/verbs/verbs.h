@@ -152,8 +152,7 @@ struct verbs_iface {
     unsigned buffers_posted;
     bool is_out_of_buffers; /* no more could be registered */
     ucs_pool_t ops, pieces;
-    int arrived;                  /* completions that are taken from `cq`, and not yet handled */
-    const struct ibv_wc *arrival; /* the first of them */
+    int arrived; /* completions that are taken from `cq`, and not yet handled */
     uint64_t delivered;
     struct ibv_wc arrivals[VERBS_BATCH];
 

@@ -188,6 +188,53 @@ TEST_P(Confined, DataArrivesAndOneLineSaysWhy)
 INSTANTIATE_TEST_SUITE_P(, Confined, testing::ValuesIn(containers),
                          testing::PrintToStringParamName());
 
+/* A filter holds for one thread, so each side is driven from a new one. */
+TEST(CmaRefusedLater, ALongPutThatBothSidesCopyStillPrecedesTheNextMessage)
+{
+    for (unsigned refused : { 1, 2, 3 })
+        run_in_child([refused] {
+            Node origin(Settings{ { "TLS", "shm" } }), target(Settings{ { "TLS", "shm" } });
+            Bytes own(100000), data = pattern(own.size(), 1);
+            Mapped mapped(target, own.size(), own.data());
+            ucp_ep_h ep = origin.connect(target.address());
+            Rkey rkey = unpack(ep, mapped.key());
+            auto as = [&](unsigned side, const std::function<void()> &step) {
+                std::thread([&] {
+                    if (refused & side)
+                        refuse_cma();
+                    step();
+                }).join();
+            };
+            void *put = nullptr;
+
+            while (!put) { /* until the target has its share */
+                progress_a_while();
+                for (int i = 0; i < 20 && !put; i++)
+                    put = ucp_put_nb(ep, data.data(), 1, mapped.at(), rkey.get(), nullptr);
+            }
+            ucp_worker_progress(target.worker);
+            ASSERT_OK(wait(put));
+            void *receive = ucp_tag_recv_nbx(target.worker, nullptr, 0, 1, kExact, &kNoParams);
+            log_of([&] {
+                as(1, [&] {
+                    put =
+                        ucp_put_nb(ep, data.data(), data.size(), mapped.at(), rkey.get(), nullptr);
+                    ucp_request_free(ucp_tag_send_nbx(ep, nullptr, 0, 1, &kNoParams));
+                });
+                EXPECT_TRUE(eventually([&] {
+                    as(2, [&] { ucp_worker_progress(target.worker); });
+                    if (ucp_request_is_completed(receive))
+                        return true;
+                    as(1, [&] { ucp_worker_progress(origin.worker); });
+                    return false;
+                }));
+            });
+            EXPECT_TRUE(data == own) << refused;
+            EXPECT_OK(wait(put));
+            EXPECT_OK(wait(receive));
+        });
+}
+
 TEST(CmaRefusedLater, EveryCollectiveStillWorks)
 {
     run_in_child([] {

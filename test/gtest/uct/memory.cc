@@ -116,8 +116,8 @@ TEST_P(Gets, ReadAnotherProcessUntilItDies)
     EXPECT_EQ(UCS_ERR_CONNECTION_RESET, run(domain.transport->get, transfer));
 }
 
-/* Short copies, of which a peer that polls makes some. */
-class ShortCopies : public Transfers
+/* Copies, of which a peer that polls makes some. */
+class Errands : public Transfers
 {
 protected:
     struct Copy {
@@ -149,7 +149,7 @@ protected:
     std::list<Copy> copies;
 };
 
-TEST_P(ShortCopies, AreMadeOnceAndInOrderHoweverThePeerPolls)
+TEST_P(Errands, AreMadeOnceAndInOrderHoweverThePeerPolls)
 {
     std::mt19937 random(1);
     std::vector<std::pair<Copy *, Bytes>> gets;
@@ -158,7 +158,7 @@ TEST_P(ShortCopies, AreMadeOnceAndInOrderHoweverThePeerPolls)
 
     for (int round = 0; round < 300; round++) {
         for (int i = random() % 40; i > 0; i--) {
-            size_t length = 1 + (random() % 4096 >> random() % 10), at = random() % 4096;
+            size_t length = 1 + (random() % 2048 >> random() % 10), at = random() % 4096;
             if (random() % 2) {
                 const Bytes &data = start(uct_cma.put, pattern(length, random()), at).data;
                 std::copy(data.begin(), data.end(), model.begin() + at);
@@ -192,7 +192,7 @@ TEST_P(ShortCopies, AreMadeOnceAndInOrderHoweverThePeerPolls)
     EXPECT_LT(far.admissions, copies.size());
 }
 
-TEST_P(ShortCopies, KeepTheirAnswersWhileMessagesLapTheRing)
+TEST_P(Errands, KeepTheirAnswersWhileMessagesLapTheRing)
 {
     start_waiting_put({ 1, 2, 3 });
     Copy &get = start(uct_cma.get, Bytes(3), 0);
@@ -205,7 +205,7 @@ TEST_P(ShortCopies, KeepTheirAnswersWhileMessagesLapTheRing)
     EXPECT_EQ(Bytes({ 1, 2, 3 }), get.data);
 }
 
-TEST_P(ShortCopies, ThatWereRecalledAreNotMadeAgain)
+TEST_P(Errands, ThatWereRecalledAreNotMadeAgain)
 {
     Copy &put = start_waiting_put({ 7 });
     EXPECT_EQ(UCS_ERR_BUSY, uct_shm.arm(a.iface));
@@ -216,7 +216,26 @@ TEST_P(ShortCopies, ThatWereRecalledAreNotMadeAgain)
     EXPECT_EQ(8, far.target[0]);
 }
 
-TEST_P(ShortCopies, ReportThePeersRefusal)
+TEST_P(Errands, ShareALongCopyWithAPeerThatPollsAndWithNoOther)
+{
+    for (bool peer_polls : { true, false })
+        for (auto operation : { uct_cma.put, uct_cma.get }) {
+            start_waiting_put({ 7 });
+            b.poll();
+            far.target = pattern(100003, 1);
+            const size_t admissions = far.admissions;
+            Copy &copy = start(operation, pattern(100001, 2), 1);
+            if (peer_polls)
+                b.poll();
+            ASSERT_TRUE(eventually([&] { return a.poll(), copy.completion.calls; }));
+            EXPECT_OK(copy.completion.status);
+            EXPECT_EQ(admissions + peer_polls, far.admissions);
+            EXPECT_TRUE(std::equal(copy.data.begin(), copy.data.end(), far.target.begin() + 1));
+            EXPECT_EQ(pattern(100003, 1).back(), far.target.back());
+        }
+}
+
+TEST_P(Errands, ReportThePeersRefusal)
 {
     start_waiting_put({ 7 });
     Copy &put = start(uct_cma.put, Bytes(8), 4090), &get = start(uct_cma.get, Bytes(8), 4090);
@@ -226,7 +245,7 @@ TEST_P(ShortCopies, ReportThePeersRefusal)
     EXPECT_EQ(UCS_ERR_INVALID_ADDR, get.completion.status);
 }
 
-TEST_P(ShortCopies, ThatThePeerMadeBeforeItLeftSucceed)
+TEST_P(Errands, ThatThePeerMadeBeforeItLeftSucceed)
 {
     Copy &put = start_waiting_put({ 7 });
     b.poll();
@@ -278,7 +297,7 @@ TEST_P(SoftwarePuts, FromAnUnreadableBufferEndTheEndpoint)
 
 INSTANTIATE_TEST_SUITE_P(, Transfers, testing::Values(UCT_CMA, UCT_TCP), transport_name);
 INSTANTIATE_TEST_SUITE_P(, Gets, testing::Values(UCT_CMA), transport_name);
-INSTANTIATE_TEST_SUITE_P(, ShortCopies, testing::Values(UCT_CMA), transport_name);
+INSTANTIATE_TEST_SUITE_P(, Errands, testing::Values(UCT_CMA), transport_name);
 INSTANTIATE_TEST_SUITE_P(, SoftwarePuts, testing::Values(UCT_TCP), transport_name);
 
 ucs_status_t attach(Domain &domain, const uct_region_t &region, const uct_key_t &key,
