@@ -1,6 +1,7 @@
 #include "ucc/open_mpi.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 
 /* Fortran's MPI_COMM_WORLD is 0. */
@@ -19,12 +20,28 @@ static bool has_strangers(const ucc_open_mpi_calls_t *mpi, void *communicator)
     return count > 0;
 }
 
+/* Replaces an address by the name of the file that it is loaded from. dladdr() would also read all
+ * that file's symbols, which takes longer than making ten communicators. */
+static int name_file(struct dl_phdr_info *file, size_t size, void *address)
+{
+    (void)size;
+    uintptr_t offset = *(uintptr_t *)address - file->dlpi_addr;
+    for (const ElfW(Phdr) *part = file->dlpi_phdr; part < file->dlpi_phdr + file->dlpi_phnum;
+         part++)
+        if (part->p_type == PT_LOAD && offset - part->p_vaddr < part->p_memsz) {
+            *(uintptr_t *)address = (uintptr_t)file->dlpi_name;
+            return 1;
+        }
+    return 0;
+}
+
 /* One of its functions leads to the MPI library, even one that Python has loaded privately. */
 static ucc_open_mpi_calls_t look_up(const void *function)
 {
-    Dl_info caller;
-    void *library =
-        dladdr(function, &caller) ? dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    uintptr_t file = (uintptr_t)function;
+    void *library = dl_iterate_phdr(name_file, &file)
+                        ? dlopen((const char *)file, RTLD_LAZY | RTLD_NOLOAD)
+                        : NULL;
     if (!library)
         return (ucc_open_mpi_calls_t){ 0 };
     ucc_open_mpi_calls_t calls = { dlsym(library, "PMPI_Comm_f2c"),

@@ -54,7 +54,7 @@ static const ucc_costs_t mesh = { .round = 270,
 static const ucc_costs_t clusters = { .round = 100,
                                       .handed_byte = 0.07,
                                       .posted_byte = 0.08,
-                                      .read_byte = 0.08,
+                                      .read_byte = 0.11,
                                       .direct_call = 1900,
                                       .direct_byte = 0.085,
                                       .pinned_byte = 0.034 };

@@ -35,8 +35,35 @@ UCS_INLINE float from_bfloat16(uint32_t half)
     return ucc_as_float(half << 16);
 }
 
+#ifdef HAS_F16C
+/* Compilers do not choose these instructions. They differ from the above only in which NaN they
+ * give, and every reduction makes that the one. */
+static TARGET void widen_float16(void *out, const void *in, size_t length, unsigned divisor)
+{
+    (void)divisor;
+    size_t i = 0, count = length / sizeof(u16);
+    for (; i + 8 <= count; i += 8)
+        _mm256_storeu_ps((void *)((f32 *)out + i),
+                         _mm256_cvtph_ps(_mm_loadu_si128((const void *)((const u16 *)in + i))));
+    for (; i < count; i++)
+        ((f32 *)out)[i] = from_float16(((const u16 *)in)[i]);
+}
+
+static TARGET void narrow_float16(void *out, const void *in, size_t length, unsigned divisor)
+{
+    (void)divisor;
+    size_t i = 0, count = length / sizeof(u16);
+    for (; i + 8 <= count; i += 8)
+        _mm_storeu_si128((void *)((u16 *)out + i),
+                         _mm256_cvtps_ph(_mm256_loadu_ps((const void *)((const f32 *)in + i)),
+                                         _MM_FROUND_TO_NEAREST_INT));
+    for (; i < count; i++)
+        ((u16 *)out)[i] = to_float16(((const f32 *)in)[i]);
+}
+#else
 CONVERT(widen_float16, u16, u16, f32, from_float16(x), PUT)
 CONVERT(narrow_float16, u16, f32, u16, to_float16(x), PUT)
+#endif
 CONVERT(widen_bfloat16, u16, u16, f32, from_bfloat16(x), PUT)
 CONVERT(narrow_bfloat16, u16, f32, u16, ucc_bfloat16_round(x), PUT)
 

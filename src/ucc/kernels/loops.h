@@ -99,6 +99,11 @@
     CONVERT(scale_##T, T, T, T, (x * scale), PUT)                                                  \
     CONVERT(divide_##T, T, T, T, x / ((T)divisor * scale), STORE)
 
+/* An average of integers sums in a type that holds any sum exactly. */
+#define EXACT_AVERAGE(T, Wide)                                                                     \
+    CONVERT(widen_##T, T, T, Wide, x, PUT)                                                         \
+    CONVERT(divide_##T, T, Wide, T, (T)(x / divisor), PUT)
+
 /* The entries of a table. */
 #define TYPE(name) [UCC_DT_##name >> UCC_DATATYPE_SHIFT]
 #define PLAIN(name)                                                                                \
@@ -119,6 +124,9 @@
     [UCC_OP_MIN] = PLAIN(min_##T), [UCC_OP_LAND] = PLAIN(land_##U), [UCC_OP_LOR] = PLAIN(lor_##U), \
     [UCC_OP_LXOR] = PLAIN(lxor_##U), [UCC_OP_BAND] = PLAIN(band_##U),                              \
     [UCC_OP_BOR] = PLAIN(bor_##U), [UCC_OP_BXOR] = PLAIN(bxor_##U)
+
+#define EXACT_AVERAGE_ENTRY(T, Wide)                                                               \
+    [UCC_OP_AVG] = AVERAGE(sum_##Wide, widen_##T, divide_##T, sizeof(Wide) / sizeof(T))
 
 /* These serve complex numbers too, a part at a time. */
 #define SUM_ENTRIES(T)                                                                             \

@@ -1,4 +1,4 @@
-/* The loops that are built once: types that vector units lack, exact averages of integers, minloc
+/* The loops that are built once: types that vector units lack, averages of long integers, minloc
  * and maxloc, and complex products, which compilers fuse where the instruction set lets them. */
 #define TARGET
 #define EACH(i, T, length) for (size_t i = 0; (i) < (length) / sizeof(T); (i)++)
@@ -89,21 +89,7 @@ LOCATION_LOOPS(f128, PUT_LONGS)
     [UCC_OP_MAXLOC] = WIDENED(maxloc_f32, widen_##T, narrow_##T, 2), [UCC_OP_MINLOC] = WIDENED(    \
                                                                          minloc_f32, widen_##T,    \
                                                                          narrow_##T, 2)
-#define OTHER_INTEGER_ENTRIES(T, Wide, growth)                                                     \
-    LOCATION_ENTRIES(T), [UCC_OP_AVG] = AVERAGE(sum_##Wide, widen_##T, divide_##T, growth)
 
-/* An average of integers sums in a type that cannot overflow. */
-#define EXACT_AVERAGE(T, Wide)                                                                     \
-    CONVERT(widen_##T, T, T, Wide, x, PUT)                                                         \
-    CONVERT(divide_##T, T, Wide, T, x / divisor, PUT)
-
-COMBINE(sum_i64, i64, SUM, PUT)
-EXACT_AVERAGE(i8, i64) // NOLINT(bugprone-signed-char-misuse): it is a number
-EXACT_AVERAGE(u8, i64)
-EXACT_AVERAGE(i16, i64)
-EXACT_AVERAGE(u16, i64)
-EXACT_AVERAGE(i32, i64)
-EXACT_AVERAGE(u32, i64)
 EXACT_AVERAGE(i64, i128)
 EXACT_AVERAGE(u64, i128)
 
@@ -118,14 +104,14 @@ CONVERT(divide_128, u128, halves_t, u128, ucc_tree_divide_halves(x.high, x.low, 
 
 // clang-format off
 const ucc_kernels_t ucc_kernels_scalar = { NULL, {
-    TYPE(INT8) = { OTHER_INTEGER_ENTRIES(i8, i64, 8) },
-    TYPE(UINT8) = { OTHER_INTEGER_ENTRIES(u8, i64, 8) },
-    TYPE(INT16) = { OTHER_INTEGER_ENTRIES(i16, i64, 4) },
-    TYPE(UINT16) = { OTHER_INTEGER_ENTRIES(u16, i64, 4) },
-    TYPE(INT32) = { OTHER_INTEGER_ENTRIES(i32, i64, 2) },
-    TYPE(UINT32) = { OTHER_INTEGER_ENTRIES(u32, i64, 2) },
-    TYPE(INT64) = { OTHER_INTEGER_ENTRIES(i64, u128, 2) },
-    TYPE(UINT64) = { OTHER_INTEGER_ENTRIES(u64, u128, 2) },
+    TYPE(INT8) = { LOCATION_ENTRIES(i8) },
+    TYPE(UINT8) = { LOCATION_ENTRIES(u8) },
+    TYPE(INT16) = { LOCATION_ENTRIES(i16) },
+    TYPE(UINT16) = { LOCATION_ENTRIES(u16) },
+    TYPE(INT32) = { LOCATION_ENTRIES(i32) },
+    TYPE(UINT32) = { LOCATION_ENTRIES(u32) },
+    TYPE(INT64) = { LOCATION_ENTRIES(i64), EXACT_AVERAGE_ENTRY(i64, u128) },
+    TYPE(UINT64) = { LOCATION_ENTRIES(u64), EXACT_AVERAGE_ENTRY(u64, u128) },
     TYPE(INT128) = { INTEGER_ENTRIES(i128, u128), LOCATION_ENTRIES(i128),
                      [UCC_OP_AVG] = AVERAGE(sum_u128, widen_i128, divide_128, 2) },
     TYPE(UINT128) = { INTEGER_ENTRIES(u128, u128), LOCATION_ENTRIES(u128),

@@ -9,6 +9,14 @@ INTEGER_LOOPS(i64, u64)
 FLOAT_LOOPS(f32, PUT_FLOAT)
 FLOAT_LOOPS(f64, PUT_FLOAT)
 
+/* Up to 2^20 of these add up exactly in a double, and no quotient is rounded to a whole number. */
+EXACT_AVERAGE(i8, f64)
+EXACT_AVERAGE(u8, f64)
+EXACT_AVERAGE(i16, f64)
+EXACT_AVERAGE(u16, f64)
+EXACT_AVERAGE(i32, f64)
+EXACT_AVERAGE(u32, f64)
+
 /* FROM and TO convert `x`. */
 #define SHORT_LOOPS(T, Bits, FROM, TO)                                                             \
     CONVERT(scale_##T, Bits, Bits, f32, (FROM)*scale, PUT)                                         \
@@ -62,12 +70,12 @@ static TARGET void stream(void *to, void *shared, const void *from, size_t lengt
 
 // clang-format off
 const ucc_kernels_t TABLE = { stream, {
-    TYPE(INT8) = { INTEGER_ENTRIES(i8, u8) },
-    TYPE(UINT8) = { INTEGER_ENTRIES(u8, u8) },
-    TYPE(INT16) = { INTEGER_ENTRIES(i16, u16) },
-    TYPE(UINT16) = { INTEGER_ENTRIES(u16, u16) },
-    TYPE(INT32) = { INTEGER_ENTRIES(i32, u32) },
-    TYPE(UINT32) = { INTEGER_ENTRIES(u32, u32) },
+    TYPE(INT8) = { INTEGER_ENTRIES(i8, u8), EXACT_AVERAGE_ENTRY(i8, f64) },
+    TYPE(UINT8) = { INTEGER_ENTRIES(u8, u8), EXACT_AVERAGE_ENTRY(u8, f64) },
+    TYPE(INT16) = { INTEGER_ENTRIES(i16, u16), EXACT_AVERAGE_ENTRY(i16, f64) },
+    TYPE(UINT16) = { INTEGER_ENTRIES(u16, u16), EXACT_AVERAGE_ENTRY(u16, f64) },
+    TYPE(INT32) = { INTEGER_ENTRIES(i32, u32), EXACT_AVERAGE_ENTRY(i32, f64) },
+    TYPE(UINT32) = { INTEGER_ENTRIES(u32, u32), EXACT_AVERAGE_ENTRY(u32, f64) },
     TYPE(INT64) = { INTEGER_ENTRIES(i64, u64) },
     TYPE(UINT64) = { INTEGER_ENTRIES(u64, u64) },
     TYPE(FLOAT16) = { SHORT_ENTRIES(float16, 2) },

@@ -405,6 +405,8 @@ static double staged_cost(const ucc_team_t *team, const ucc_call_t *call)
         return INFINITY;
     double block = ucc_shm_block_bytes(team, call), peers = team->size - 1;
     double out = cells_of(call, team->size) * block, time;
+    if (out <= UCC_NEAR_BYTES)
+        return 1.02 * costs->round;
     /* With a root, writing and reading run side by side. */
     if (call->kind & UCC_FROM_ROOT)
         time = out * costs->read_byte;

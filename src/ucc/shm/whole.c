@@ -130,11 +130,10 @@ static double board_cost(const ucc_team_t *team, const ucc_call_t *call)
     double input = call->kind & UCC_SCATTERS ? call->bytes : block;
     if (!team->shm || (input > UCC_SLOT_BYTES && call->kind != UCC_COLL_TYPE_ALLREDUCE))
         return INFINITY;
-    if (call->kind & UCC_ROOTED)
+    if (call->kind & UCC_ROOTED || input <= UCC_NEAR_BYTES)
         return costs->round;
-    double crowd = input > UCC_NEAR_BYTES ? ucc_shm_crowd_bytes(team) : 0;
     return ucc_shm_pieces(input, UCC_SLOT_BYTES) * costs->round + input * costs->posted_byte +
-           ((team->size - 1) * block + crowd) * costs->read_byte;
+           ((team->size - 1) * block + ucc_shm_crowd_bytes(team)) * costs->read_byte;
 }
 
 const ucc_algorithm_t ucc_shm_board = { "shm_board", UCC_ALL_KINDS & ~UCC_VARIES, UCC_HOST_MEMORY,
