@@ -33,7 +33,6 @@ static ucc_status_t apply_settings(ucc_context_t *context, const ucc_config_t *c
                         "UCC_SIMD names instructions that this processor lacks; use auto");
     context->kernels = ucc_kernels_for(simd);
     context->traces = settings->ucc_coll_trace >= UCS_LOG_LEVEL_INFO || settings->stats;
-    context->staging.limit = settings->ucc_gpu_staging;
     context->under_open_mpi = config->prefix && !strcmp(config->prefix, "OMPI");
     /* Open MPI reports success for a non-blocking collective whatever became of it. */
     context->exits_on_error = settings->ucc_on_error == UCS_ON_ERROR_AUTO
@@ -76,7 +75,6 @@ static void context_close(ucc_context_t *context)
     ucs_hash_close(&context->teams_by_key);
     ucs_pool_close(&context->requests);
     pthread_mutex_destroy(&context->lock);
-    ucc_gpu_room_free(&context->staging.spare);
     free(context->scratch);
     ucc_runners_close(context);
     free(context->tune);

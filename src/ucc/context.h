@@ -2,7 +2,6 @@
 #ifndef UCC_CONTEXT_H
 #define UCC_CONTEXT_H
 
-#include "ucc/gpu/staging.h"
 #include "ucc/open_mpi.h"
 #include "ucc/reduce.h"
 #include "ucc/team.h"
@@ -64,7 +63,6 @@ struct ucc_context {
     struct ucc_runner *runners; /* idle ones, for whichever teams next follow plans */
     size_t runner_bytes;        /* of their working memory */
     void *scratch;              /* for use within one call of an algorithm; NULL until then */
-    ucc_gpu_staging_t staging;
 
     ucs_list_t teams, peers, groups;
     ucs_hash_t teams_by_key, peers_by_id, groups_by_key;

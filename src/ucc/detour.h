@@ -1,7 +1,8 @@
-/* Calls that no algorithm can work on as they are. A detour has one serve another call:
+/* Calls that no algorithm can work on as they are. A detour has one serve another call, on a
+ * mirror in host memory:
  *
- * - A buffer of a packed type is mirrored in plain host memory. Other ranks need not know,
- *   and may pass the same bytes in another way.
+ * - A buffer of a packed type is packed there. Other ranks need not know, and may pass the same
+ *   bytes in another way.
  * - A reduction by the program's own function moves all operands to the rank that needs their
  *   result, and reduces them there. */
 #ifndef UCC_DETOUR_H
@@ -26,8 +27,5 @@ void ucc_detour_close(struct ucc_detour *detour);
 
 /* The call as the program made it. */
 const ucc_call_t *ucc_detour_call(const struct ucc_detour *detour);
-
-/* From the first byte of any block to the last. The offset may be a negative one. */
-ucc_range_t ucc_blocks_span(const ucc_blocks_t *blocks, unsigned ranks);
 
 #endif

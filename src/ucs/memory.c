@@ -12,11 +12,11 @@ static int alloc_plain(const ucs_gpu_t *gpu, size_t size, void **address)
     return gpu->call->alloc(gpu->memory.type, size, address);
 }
 
-static int alloc_chunk(const ucs_gpu_t *gpu, size_t size, void **address)
+int ucs_gpu_alloc_shareable(const ucs_gpu_t *gpu, size_t size, void **address)
 {
     const ucs_gpu_chunks_t *call = gpu->call->chunks;
     if (!call)
-        return alloc_plain(gpu, size, address);
+        return gpu->call->alloc(gpu->call->device_type, size, address);
     int own = gpu->memory.ordinal, count = (int)ucs_gpu_count(gpu->memory.type, NULL);
     size_t unit;
     int error = call->granularity(own, &unit);
@@ -41,7 +41,7 @@ static int alloc_chunk(const ucs_gpu_t *gpu, size_t size, void **address)
 static int alloc_coherent(const ucs_gpu_t *gpu, size_t size, void **address)
 {
     return gpu->call->alloc_coherent ? gpu->call->alloc_coherent(size, address)
-                                     : alloc_chunk(gpu, size, address);
+                                     : ucs_gpu_alloc_shareable(gpu, size, address);
 }
 
 static ucs_status_t alloc_on_gpu(int (*alloc)(const ucs_gpu_t *, size_t, void **),
@@ -73,7 +73,7 @@ ucs_status_t ucs_memory_alloc(ucs_memory_type_t type, size_t size, void **addres
 
 ucs_status_t ucs_memory_alloc_shareable(ucs_memory_type_t type, size_t size, void **address)
 {
-    return alloc_on_gpu(alloc_chunk, type, size, address);
+    return alloc_on_gpu(ucs_gpu_alloc_shareable, type, size, address);
 }
 
 ucs_status_t ucs_memory_alloc_coherent(ucs_memory_type_t type, size_t size, void **address)

@@ -97,7 +97,7 @@ const ucs_setting_t ucs_settings_table[] = {
       "widest.",
       simd_names },
     { "UCC_GPU_STAGING", "256M", FIELD(size, ucc_gpu_staging),
-      "The most GPU memory that a context keeps for buffers that other ranks cannot map, or only "
+      "The most GPU memory in which a call stages buffers that other ranks cannot map, or only "
       "slowly. It is taken when first needed, in steps of 2M and at least one." },
     { "UCC_GPU_ROUTE", "auto", FIELD(enum, ucc_gpu_route),
       "The route of each collective on a GPU stream that it can serve. With lead or relay, no "

@@ -5,10 +5,12 @@
  * outputs. The ranks wait for each other only on the host, and only workers' processes take a turn
  * on a GPU.
  *
- * A rank whose buffers a worker cannot open, or only slowly, stages them a piece at a time. If that
- * memory cannot be opened either, the team goes through the host from then on. */
+ * A rank whose buffers a worker cannot open, or only slowly, stages them a piece at a time: short
+ * ones in the team's host memory, and long ones on its GPU. If a worker cannot reach that memory
+ * either, the team goes through the host from then on. */
 #include "ucc/gpu/jobs.h"
 #include "ucc/gpu/loan.h"
+#include "ucc/gpu/staging.h"
 #include "ucc/names.h"
 #include "ucc/select.h"
 #include "ucc/shm/shm.h"
@@ -36,23 +38,23 @@ typedef struct {
     uint8_t uuid[16];
     ucc_gpu_offer_t offer;
     size_t room; /* bytes of staging memory, if that is what it offers */
-    bool prefers_staging, declines;
+    bool is_on_host, prefers_staging, declines;
 } card_t;
 
 typedef struct {
     phase_t phase;
-    bool denied; /* the same on all ranks */
+    bool denied, stages_are_denied; /* the same on all ranks */
 
     ucs_memory_t gpu;
     ucc_call_t sized; /* the call, with `bytes` even if it is pairwise */
-    ucc_gpu_room_t room;
-    ucp_mem_t lent[UCC_GPU_SIDES];
+    ucc_gpu_staging_t room;
+    ucp_mem_t lent[UCC_SIDES];
     ucc_gpu_ends_t ends[UCC_GPU_MAX_RANKS];
     card_t mine, cards[UCC_GPU_MAX_RANKS];
     uint64_t vote, votes[UCC_GPU_MAX_RANKS]; /* the ranks that a worker cannot reach */
 
     bool works;
-    ucp_rkey_h keys[UCC_GPU_MAX_RANKS][UCC_GPU_SIDES];
+    ucp_rkey_h keys[UCC_GPU_MAX_RANKS][UCC_SIDES];
     ucc_gpu_plan_t plan;
 } run_t;
 
@@ -92,10 +94,10 @@ static ucc_status_t agree(ucc_request_t *request, bool *unanimous)
     return UCC_OK;
 }
 
-static void take_back(ucc_team_t *team, run_t *run)
+static void take_back(run_t *run)
 {
     ucc_gpu_take_back(run->lent);
-    ucc_gpu_room_return(&team->context->staging, &run->room);
+    ucc_gpu_staging_return(&run->room);
 }
 
 /* Uneven blocks are staged in cells that keep them aligned; even ones as they lie. */
@@ -110,20 +112,24 @@ static void lend(ucc_request_t *request, run_t *run, const ucs_gpu_t *gpu)
     const ucc_call_t *call = &request->call;
     card_t *card = &run->mine;
     bool stages = ucc_gpu_stages(&run->plan, team->rank);
-    take_back(team, run);
+    take_back(run);
     if (stages)
-        run->room =
-            ucc_gpu_room_take(&team->context->staging, gpu,
-                              whole_piece(&run->plan) * ucc_gpu_cells(&run->plan, team->rank));
+        run->room = ucc_gpu_staging_take(
+            team, gpu, whole_piece(&run->plan) * ucc_gpu_cells(&run->plan, team->rank),
+            !run->works && !run->stages_are_denied &&
+                ucc_gpu_prefers_host_stage(team, &run->sized));
     *card = (card_t){ .room = run->room.size,
+                      .is_on_host = run->room.size && !run->room.room,
                       .prefers_staging = !stages && ucc_gpu_prefers_staging(team, &run->sized) };
     memcpy(card->uuid, gpu->info->uuid, sizeof card->uuid);
+    if (card->is_on_host)
+        return;
     ucc_gpu_extent_t room = { run->room.address, run->room.size };
-    for (int side = 0; side < UCC_GPU_SIDES; side++) {
-        card->offer.buffers[side] = stages ? room.address : ucc_gpu_buffer(call, side);
+    for (int side = 0; side < UCC_SIDES; side++) {
+        card->offer.buffers[side] = stages ? room.address : ucc_side_buffer(call, side);
         card->offer.extents[side] = stages ? room : ucc_gpu_extent(call, side, team->size);
         card->offer.holders[side] =
-            stages || call->in_place ? ucc_gpu_holder(call) : (ucc_gpu_side_t)side;
+            stages || call->in_place ? ucc_gpu_holder(call) : (ucc_side_t)side;
     }
     ucc_gpu_lend(team, &card->offer, run->lent);
 }
@@ -158,7 +164,7 @@ static ucc_status_t take_lengths(ucc_request_t *request, run_t *run, const ucs_g
     ucc_status_t status = UCC_OK;
     size_t total = plan->longest = 0;
     for (unsigned i = 0; status == UCC_OK && i < team->size * team->size; i++) {
-        size_t length = plan->ends[i].block[UCC_GPU_SRC].length;
+        size_t length = plan->ends[i].block[UCC_SRC].length;
         plan->longest = ucs_max(plan->longest, length);
         total += length;
         if (i % team->size == team->rank)
@@ -209,6 +215,19 @@ static void close_views(ucc_team_t *team, run_t *run)
     __atomic_store_n(&team->shm->presence[team->rank].reaching, 0, __ATOMIC_RELEASE);
 }
 
+static ucc_status_t open_view(ucc_team_t *team, run_t *run, const ucs_gpu_t *gpu, unsigned rank)
+{
+    const card_t *card = &run->cards[rank];
+    char **buffers = run->plan.buffers[rank];
+    if (card->is_on_host) {
+        buffers[UCC_SRC] = buffers[UCC_DST] = ucc_gpu_stage_of(team, gpu, rank);
+        return *buffers ? UCC_OK : UCC_ERR_NOT_SUPPORTED;
+    }
+    return card->room || !ucc_gpu_stages(&run->plan, rank)
+               ? ucc_gpu_borrow(team, gpu, rank, &card->offer, run->keys[rank], buffers)
+               : UCC_ERR_NOT_SUPPORTED;
+}
+
 /* A worker opens what is not open yet, and votes on the rest. */
 static ucc_status_t open_views(ucc_request_t *request, run_t *run, const ucs_gpu_t *gpu)
 {
@@ -224,11 +243,7 @@ static ucc_status_t open_views(ucc_request_t *request, run_t *run, const ucs_gpu
     for (unsigned rank = 0; rank < team->size; rank++) {
         if (ucc_shm_has_left(team->shm, rank))
             return ucc_request_left(request, rank);
-        const card_t *card = &run->cards[rank];
-        ucc_status_t status = UCC_ERR_NOT_SUPPORTED;
-        if (loaded && (card->room || !ucc_gpu_stages(plan, rank)))
-            status =
-                ucc_gpu_borrow(team, gpu, rank, &card->offer, run->keys[rank], plan->buffers[rank]);
+        ucc_status_t status = loaded ? open_view(team, run, gpu, rank) : UCC_ERR_NOT_SUPPORTED;
         if (status == UCC_INPROGRESS)
             request->awaited = rank;
         run->vote |= (uint64_t)(status < 0) << rank;
@@ -248,14 +263,14 @@ static UCS_COLD void deny(ucc_team_t *team, run_t *run, const ucs_gpu_t *gpu, un
     close_views(team, run);
 }
 
-static ucc_status_t stage(ucc_request_t *request, run_t *run, ucc_gpu_side_t side)
+static ucc_status_t stage(ucc_request_t *request, run_t *run, ucc_side_t side)
 {
     if (!run->room.address)
         return UCC_OK;
-    ucc_blocks_t places = { 0 };
-    size_t first = ucc_gpu_first_cell(&run->plan, request->team->rank, side, &places.stride);
-    return ucc_gpu_pass(request, run->gpu, side, run->plan.piece, ucc_at(run->room.address, first),
-                        &places);
+    ucc_pass_t pass = { request->team, &request->call, side, run->plan.piece };
+    pass.copy = run->room.address +
+                ucc_gpu_first_cell(&run->plan, request->team->rank, side, &pass.places.stride);
+    return ucc_gpu_pass(&pass, run->gpu);
 }
 
 static ucc_status_t launch(ucc_request_t *request, run_t *run, const ucs_gpu_t *gpu)
@@ -298,19 +313,23 @@ static ucc_status_t take_offers(ucc_request_t *request, run_t *run, const ucs_gp
     if (slow)
         return restage(request, run, gpu, slow);
     run->phase = OPEN;
-    return stage(request, run, UCC_GPU_SRC);
+    return stage(request, run, UCC_SRC);
 }
 
 static ucc_status_t count_votes(ucc_request_t *request, run_t *run, const ucs_gpu_t *gpu)
 {
-    uint64_t unreached = 0;
-    for (unsigned rank = 0; rank < request->team->size; rank++)
+    uint64_t unreached = 0, on_host = 0;
+    for (unsigned rank = 0; rank < request->team->size; rank++) {
         unreached |= run->votes[rank];
+        on_host |= (uint64_t)run->cards[rank].is_on_host << rank;
+    }
     if (!unreached)
         return launch(request, run, gpu);
-    if (!(unreached & run->plan.staging))
+    run->stages_are_denied |= (unreached & on_host) != 0;
+    uint64_t hopeless = unreached & run->plan.staging & ~on_host;
+    if (!hopeless)
         return restage(request, run, gpu, unreached);
-    deny(request->team, run, gpu, __builtin_ctzll(unreached & run->plan.staging));
+    deny(request->team, run, gpu, __builtin_ctzll(hopeless));
     run->phase = THROUGH_HOST;
     return UCC_OK;
 }
@@ -322,10 +341,10 @@ static bool is_last_piece(const ucc_gpu_plan_t *plan)
 
 static ucc_status_t end_piece(ucc_request_t *request, run_t *run)
 {
-    ucc_status_t status = stage(request, run, UCC_GPU_DST);
+    ucc_status_t status = stage(request, run, UCC_DST);
     run->phase = is_last_piece(&run->plan) ? ENDED : STAGED;
     run->plan.piece.offset += run->plan.piece.length;
-    return status != UCC_OK || run->phase == ENDED ? status : stage(request, run, UCC_GPU_SRC);
+    return status != UCC_OK || run->phase == ENDED ? status : stage(request, run, UCC_SRC);
 }
 
 /* What the phase waits for. */
@@ -397,7 +416,7 @@ static ucc_status_t kernel_progress(ucc_request_t *request)
     if (!run)
         return UCC_ERR_NO_MEMORY;
     if (run->phase == START) {
-        run->gpu = ucc_gpu_of(&request->call, request->team->size);
+        run->gpu = ucc_gpu_take_buffers(&request->call, request->team->size);
         run->phase = run->gpu.type && !run->denied && can_agree(request) ? AGREE : THROUGH_HOST;
     }
     bool unanimous = true;
@@ -409,8 +428,7 @@ static ucc_status_t kernel_progress(ucc_request_t *request)
     if (status == UCC_OK && run->phase == THROUGH_HOST)
         status = ucc_gpu_host.progress(request);
     if (status == UCC_OK) {
-        take_back(request->team, run);
-        ucc_gpu_room_expire(&request->context->staging);
+        take_back(run);
         run->phase = START;
     }
     return status;
@@ -433,7 +451,7 @@ static bool kernel_stop(ucc_request_t *request)
     close_views(request->team, run);
     if (!ucc_shm_direct.stop(request) || !ucc_gpu_host.stop(request))
         return false;
-    take_back(request->team, run);
+    take_back(run);
     return true;
 }
 

@@ -25,6 +25,8 @@ double ucc_gpu_host_cost(const ucc_team_t *team, const ucc_call_t *call);
 double ucc_gpu_kernel_cost(const ucc_team_t *team, const ucc_call_t *call);
 /* Whether another process had better find this rank's data staged than open its buffers. */
 bool ucc_gpu_prefers_staging(const ucc_team_t *team, const ucc_call_t *call);
+/* Whether a rank that is no worker had better stage in host memory than take turns on the GPU. */
+bool ucc_gpu_prefers_host_stage(const ucc_team_t *team, const ucc_call_t *call);
 
 /* False for threads of one process, which need not open each other's buffers. */
 static inline bool ucc_gpu_are_strangers(const ucc_team_t *team, unsigned one, unsigned other)

@@ -14,24 +14,24 @@ unsigned ucc_gpu_cells(const ucc_gpu_plan_t *plan, unsigned rank)
     return stages_apart(call) ? 2 * plan->ranks : plan->ranks;
 }
 
-size_t ucc_gpu_first_cell(const ucc_gpu_plan_t *plan, unsigned rank, ucc_gpu_side_t side,
+size_t ucc_gpu_first_cell(const ucc_gpu_plan_t *plan, unsigned rank, ucc_side_t side,
                           size_t *stride)
 {
-    bool divided = ucc_gpu_is_divided(plan->call, side);
+    bool divided = ucc_side_is_divided(plan->call, side);
     *stride = divided ? plan->piece.length : 0;
     if (divided)
-        return side == UCC_GPU_DST && stages_apart(plan->call) ? plan->ranks * *stride : 0;
+        return side == UCC_DST && stages_apart(plan->call) ? plan->ranks * *stride : 0;
     return ucc_gpu_cells(plan, rank) > 1 ? rank * plan->piece.length : 0;
 }
 
-static ucc_range_t uneven_block(const ucc_gpu_plan_t *plan, unsigned rank, ucc_gpu_side_t side,
+static ucc_range_t uneven_block(const ucc_gpu_plan_t *plan, unsigned rank, ucc_side_t side,
                                 unsigned other)
 {
     return plan->ends[rank * plan->ranks + other].block[side];
 }
 
 /* Where the piece of a rank's block for `other` starts. */
-static char *place(const ucc_gpu_plan_t *plan, unsigned rank, ucc_gpu_side_t side, unsigned other)
+static char *place(const ucc_gpu_plan_t *plan, unsigned rank, ucc_side_t side, unsigned other)
 {
     size_t stride, offset = plan->piece.offset;
     if (ucc_gpu_stages(plan, rank)) {
@@ -49,8 +49,8 @@ static ucc_gpu_buffers_t buffers_of(const ucc_gpu_plan_t *plan, unsigned rank, u
     size_t stride = ucc_gpu_stages(plan, rank) ? plan->piece.length : plan->longest;
     if (plan->call->kind & UCC_VARIES)
         stride = 0;
-    return (ucc_gpu_buffers_t){ place(plan, rank, UCC_GPU_SRC, other),
-                                place(plan, rank, UCC_GPU_DST, other), stride, stride };
+    return (ucc_gpu_buffers_t){ place(plan, rank, UCC_SRC, other),
+                                place(plan, rank, UCC_DST, other), stride, stride };
 }
 
 /* The job's buffers point at the piece, of blocks that have `length` bytes. */
@@ -88,8 +88,8 @@ static int launch_by_root(const ucc_gpu_plan_t *plan, const ucs_gpu_t *gpu, ucc_
     job->kind = plan->call->kind & UCC_REDUCES ? UCC_COLL_TYPE_REDUCE : UCC_COLL_TYPE_BCAST;
     for (unsigned root = 0; !error && root < plan->ranks; root++) {
         job->root = root;
-        error = launch_for_all(plan, gpu, job, root,
-                               uneven_block(plan, root, UCC_GPU_SRC, root).length);
+        error =
+            launch_for_all(plan, gpu, job, root, uneven_block(plan, root, UCC_SRC, root).length);
     }
     return error;
 }
@@ -108,7 +108,7 @@ static int launch_by_pair(const ucc_gpu_plan_t *plan, const ucs_gpu_t *gpu, ucc_
             job->buffers[1] = buffers_of(plan, to, from);
             if (!swaps)
                 job->buffers[0].dst = job->buffers[1].dst;
-            error = launch(plan, gpu, job, uneven_block(plan, from, UCC_GPU_SRC, to).length);
+            error = launch(plan, gpu, job, uneven_block(plan, from, UCC_SRC, to).length);
         }
     return error;
 }

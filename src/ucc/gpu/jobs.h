@@ -8,7 +8,7 @@
 
 /* A rank's two blocks for one other. */
 typedef struct ucc_gpu_ends {
-    ucc_range_t block[UCC_GPU_SIDES];
+    ucc_range_t block[UCC_SIDES];
 } ucc_gpu_ends_t;
 
 /* All ranks have the same, down to `piece`. */
@@ -23,7 +23,7 @@ typedef struct ucc_gpu_plan {
     unsigned worker;
     ucs_gpu_kernel_t *kernel;
     /* Where this worker finds each rank's buffers, or twice its staging memory. */
-    char *buffers[UCC_GPU_MAX_RANKS][UCC_GPU_SIDES];
+    char *buffers[UCC_GPU_MAX_RANKS][UCC_SIDES];
 } ucc_gpu_plan_t;
 
 UCS_INLINE bool ucc_gpu_stages(const ucc_gpu_plan_t *plan, unsigned rank)
@@ -35,7 +35,7 @@ UCS_INLINE bool ucc_gpu_stages(const ucc_gpu_plan_t *plan, unsigned rank)
 unsigned ucc_gpu_cells(const ucc_gpu_plan_t *plan, unsigned rank);
 
 /* Where it has a side's blocks: they start at the offset returned, and `stride` apart. */
-size_t ucc_gpu_first_cell(const ucc_gpu_plan_t *plan, unsigned rank, ucc_gpu_side_t side,
+size_t ucc_gpu_first_cell(const ucc_gpu_plan_t *plan, unsigned rank, ucc_side_t side,
                           size_t *stride);
 
 /* Queues this worker's slice of the piece on the GPU's stream. */

@@ -27,14 +27,13 @@ double ucc_gpu_open_cost(const ucc_team_t *team, ucc_gpu_extent_t extent)
     return lane < 0 ? INFINITY : uct_transports[lane]->open_cost(ucp->mds[lane], &region);
 }
 
-static bool is_lent(const ucc_gpu_offer_t *offer, ucc_gpu_side_t side)
+static bool is_lent(const ucc_gpu_offer_t *offer, ucc_side_t side)
 {
     return offer->extents[side].length && offer->holders[side] == side;
 }
 
 /* Returns the length of the key, or 0 if there can be none. */
-static size_t make_key(ucp_context_h ucp, ucc_gpu_offer_t *offer, ucc_gpu_side_t side,
-                       ucp_mem_t *lent)
+static size_t make_key(ucp_context_h ucp, ucc_gpu_offer_t *offer, ucc_side_t side, ucp_mem_t *lent)
 {
     uct_region_t region = region_of(offer->extents[side]);
     int lane = lane_for(ucp, region.memory.type);
@@ -49,16 +48,16 @@ static size_t make_key(ucp_context_h ucp, ucc_gpu_offer_t *offer, ucc_gpu_side_t
     return key.size;
 }
 
-void ucc_gpu_lend(ucc_team_t *team, ucc_gpu_offer_t *offer, ucp_mem_t lent[UCC_GPU_SIDES])
+void ucc_gpu_lend(ucc_team_t *team, ucc_gpu_offer_t *offer, ucp_mem_t lent[UCC_SIDES])
 {
-    for (int side = 0; side < UCC_GPU_SIDES; side++)
+    for (int side = 0; side < UCC_SIDES; side++)
         offer->key_lengths[side] =
             is_lent(offer, side) ? make_key(team->context->ucp, offer, side, &lent[side]) : 0;
 }
 
-void ucc_gpu_take_back(ucp_mem_t lent[UCC_GPU_SIDES])
+void ucc_gpu_take_back(ucp_mem_t lent[UCC_SIDES])
 {
-    for (int side = 0; side < UCC_GPU_SIDES; side++)
+    for (int side = 0; side < UCC_SIDES; side++)
         ucp_mem_deregister(&lent[side]);
 }
 
@@ -71,7 +70,7 @@ static ucc_status_t reach_own(const ucs_gpu_t *gpu, const void *address)
 
 /* `shift` leads from the lender's addresses to this rank's. */
 static ucc_status_t open_key(ucc_team_t *team, const ucs_gpu_t *gpu, unsigned rank,
-                             const ucc_gpu_offer_t *offer, ucc_gpu_side_t side, ucp_rkey_h *key,
+                             const ucc_gpu_offer_t *offer, ucc_side_t side, ucp_rkey_h *key,
                              size_t *shift)
 {
     ucp_context_h ucp = team->context->ucp;
@@ -91,24 +90,24 @@ static ucc_status_t open_key(ucc_team_t *team, const ucs_gpu_t *gpu, unsigned ra
 }
 
 ucc_status_t ucc_gpu_borrow(ucc_team_t *team, const ucs_gpu_t *gpu, unsigned rank,
-                            const ucc_gpu_offer_t *offer, ucp_rkey_h keys[UCC_GPU_SIDES],
-                            char *buffers[UCC_GPU_SIDES])
+                            const ucc_gpu_offer_t *offer, ucp_rkey_h keys[UCC_SIDES],
+                            char *buffers[UCC_SIDES])
 {
-    size_t shifts[UCC_GPU_SIDES] = { 0 };
+    size_t shifts[UCC_SIDES] = { 0 };
     ucc_status_t status = UCC_OK;
-    for (int side = 0; status == UCC_OK && side < UCC_GPU_SIDES; side++)
+    for (int side = 0; status == UCC_OK && side < UCC_SIDES; side++)
         if (is_lent(offer, side))
             status = rank == team->rank
                          ? reach_own(gpu, offer->extents[side].address)
                          : open_key(team, gpu, rank, offer, side, &keys[side], &shifts[side]);
-    for (int side = 0; side < UCC_GPU_SIDES; side++)
+    for (int side = 0; side < UCC_SIDES; side++)
         buffers[side] = ucc_at(offer->buffers[side], shifts[offer->holders[side]]);
     return status;
 }
 
-void ucc_gpu_give_back(ucp_rkey_h keys[UCC_GPU_SIDES])
+void ucc_gpu_give_back(ucp_rkey_h keys[UCC_SIDES])
 {
-    for (int side = 0; side < UCC_GPU_SIDES; side++) {
+    for (int side = 0; side < UCC_SIDES; side++) {
         ucp_rkey_destroy(keys[side]);
         keys[side] = NULL;
     }

@@ -1,60 +1,55 @@
+/* The stages are free for this once all ranks have asked for the kernel, and until each has
+ * ended the call. */
 #include "ucc/gpu/staging.h"
 
-#include "ucs/clock.h"
-#include "ucs/settings.h"
+#include "ucc/shm/shm.h"
+#include "ucp/context.h"
 
 #define AUTO_LIMIT (256ul << 20)
-#define KEEP (2 * UCS_SEC)
+#define STAGE_ALIGNMENT 256
 
-/* A power of two unless it is the limit, so that growing calls seldom allocate. */
-static size_t size_for(const ucc_gpu_staging_t *staging, size_t bytes)
+/* The GPU through which the team's stages were pinned, or the host. */
+static void unpin_stages(ucc_team_t *team, void *state)
 {
-    size_t limit = staging->limit == UCS_SIZE_AUTO ? AUTO_LIMIT : staging->limit;
-    size_t size = UCS_GPU_PAGE;
-    while (size < bytes)
-        size *= 2;
-    return ucs_max(ucs_min(size, limit) / UCS_GPU_PAGE, 1) * UCS_GPU_PAGE;
+    const ucs_memory_t *pinned_by = state;
+    if (pinned_by->type)
+        ucs_gpu_unpin(*pinned_by, ucc_shm_region(team->shm, 0, 0));
 }
 
-ucc_gpu_room_t ucc_gpu_room_take(ucc_gpu_staging_t *staging, const ucs_gpu_t *gpu, size_t bytes)
+static const ucc_attachment_t pin_attachment = { sizeof(ucs_memory_t), unpin_stages };
+
+static char *stage_start(const ucc_shm_t *shm, unsigned rank)
 {
-    ucc_gpu_room_t room = staging->spare;
-    size_t size = size_for(staging, bytes);
-    staging->spare = (ucc_gpu_room_t){ 0 };
-    if (size >= room.size)
-        staging->needed_at = ucs_now_coarse();
-    if (room.size >= size && room.memory.device == gpu->memory.device && room.life == gpu->life)
-        return room;
-    ucc_gpu_room_free(&room);
-    for (; size; size = size / 2 / UCS_GPU_PAGE * UCS_GPU_PAGE)
-        if (!gpu->call->alloc(gpu->call->device_type, size, &room.address))
-            return (ucc_gpu_room_t){ room.address, size, gpu->memory, gpu->life };
-    return (ucc_gpu_room_t){ 0 };
+    return (char *)ucs_align_up((uintptr_t)ucc_shm_region(shm, rank, 0), STAGE_ALIGNMENT);
 }
 
-void ucc_gpu_room_return(ucc_gpu_staging_t *staging, ucc_gpu_room_t *room)
+char *ucc_gpu_stage_of(ucc_team_t *team, const ucs_gpu_t *gpu, unsigned rank)
 {
-    if (room->size > staging->spare.size) {
-        ucc_gpu_room_t smaller = staging->spare;
-        staging->spare = *room;
-        *room = smaller;
-    }
-    ucc_gpu_room_free(room);
+    ucs_memory_t *pinned_by = ucc_team_attachment(team, &pin_attachment);
+    char *first = ucc_shm_region(team->shm, 0, 0);
+    void *seen;
+    if (pinned_by && !pinned_by->type &&
+        !gpu->call->pin(first, ucc_shm_region(team->shm, team->size, 0) - first))
+        *pinned_by = gpu->memory;
+    if (!pinned_by || !pinned_by->type || gpu->call->streams->pinned_address(first, &seen))
+        return NULL;
+    return (char *)seen + (stage_start(team->shm, rank) - first);
 }
 
-void ucc_gpu_room_free(ucc_gpu_room_t *room)
+ucc_gpu_staging_t ucc_gpu_staging_take(ucc_team_t *team, const ucs_gpu_t *gpu, size_t bytes,
+                                       bool wants_stage)
 {
-    ucs_gpu_t gpu;
-    if (room->size && ucs_gpu_enter(room->memory, &gpu) == UCS_OK) {
-        if (gpu.life == room->life)
-            ucs_gpu_check(&gpu, gpu.call->free(room->address), "free memory");
-        ucs_gpu_leave(&gpu);
-    }
-    *room = (ucc_gpu_room_t){ 0 };
+    if (wants_stage && ucc_gpu_stage_of(team, gpu, team->rank))
+        return (ucc_gpu_staging_t){ stage_start(team->shm, team->rank),
+                                    UCC_REGIONS * team->shm->region_bytes };
+    size_t limit = team->context->ucp->settings->ucc_gpu_staging;
+    uct_gpu_room_t *room =
+        uct_gpu_room_take(gpu, bytes, limit == UCS_SIZE_AUTO ? AUTO_LIMIT : limit);
+    return room ? (ucc_gpu_staging_t){ room->address, room->size, room } : (ucc_gpu_staging_t){ 0 };
 }
 
-void ucc_gpu_room_expire(ucc_gpu_staging_t *staging)
+void ucc_gpu_staging_return(ucc_gpu_staging_t *staging)
 {
-    if (staging->spare.size && ucs_now_coarse() - staging->needed_at > KEEP)
-        ucc_gpu_room_free(&staging->spare);
+    uct_gpu_room_return(staging->room);
+    *staging = (ucc_gpu_staging_t){ 0 };
 }

@@ -49,7 +49,6 @@ typedef CUuuid gpuUuid;
 #define gpuGetErrorString cuGetErrorString
 #define gpuInit cuInit
 #define gpuIpcCloseMemHandle cuIpcCloseMemHandle
-#define gpuIpcGetMemHandle cuIpcGetMemHandle
 #define gpuIpcOpenMemHandle cuIpcOpenMemHandle
 #define gpuLaunchKernel cuLaunchKernel
 #define gpuMemAlloc cuMemAlloc
@@ -85,6 +84,32 @@ static inline bool gpuPointerLocate(const void *address, bool *is_device, bool *
     *is_device = place == CU_MEMORYTYPE_DEVICE;
     *is_managed = managed;
     return !error;
+}
+
+/* The driver does not say what it makes of any other allocation. */
+static inline int gpuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr base)
+{
+    unsigned is_capable = 0;
+    cuPointerGetAttribute(&is_capable, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, base);
+    return is_capable ? cuIpcGetMemHandle(handle, base) : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* From CUDA 12.1 on. Unlike a pointer's attribute, the flag leaves copies that have begun. */
+CUresult gpuCtxGetFlags(unsigned *flags) __asm__("cuCtxGetFlags") __attribute__((weak));
+CUresult gpuCtxSetFlags(unsigned flags) __asm__("cuCtxSetFlags") __attribute__((weak));
+
+static inline int gpuCtxSynchronizeCopies(void)
+{
+    enum { SYNC_MEMOPS = 0x80 };
+    unsigned flags = 0;
+    CUresult error = gpuCtxSetFlags ? gpuCtxGetFlags(&flags) : CUDA_ERROR_NOT_SUPPORTED;
+    if (error || flags & SYNC_MEMOPS)
+        return error;
+    error = gpuCtxSetFlags(flags | SYNC_MEMOPS);
+    /* This fails while a capture is running that the wait would spoil. */
+    if (!error)
+        error = cuStreamIsCapturing(CU_STREAM_LEGACY, &(CUstreamCaptureStatus){ 0 });
+    return error ? error : cuStreamSynchronize(CU_STREAM_LEGACY);
 }
 
 /* For module_chunks.c. */

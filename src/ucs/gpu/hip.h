@@ -38,10 +38,14 @@ typedef unsigned long long gpuCaptureId;
 #define GPU_EVENT_WAIT_EXTERNAL 1
 #define GPU_IPC_ENABLE_PEER hipIpcMemLazyEnablePeerAccess
 #define GPU_POINTER_BUFFER_ID HIP_POINTER_ATTRIBUTE_BUFFER_ID /* it fills the low 32 bits */
+#if HIP_VERSION_MAJOR >= 6
+#define GPU_POINTER_SYNC_MEMOPS HIP_POINTER_ATTRIBUTE_SYNC_MEMOPS
+#endif
 #define GPU_REGISTER_MAPPED hipHostRegisterMapped
 #define GPU_REGISTER_PORTABLE hipHostRegisterPortable
 #define GPU_STREAM_NON_BLOCKING hipStreamNonBlocking
 
+#define gpuCtxSynchronizeCopies() hipErrorNotSupported
 #define gpuDeviceGetAttribute hipDeviceGetAttribute
 #define gpuDeviceGetCount hipGetDeviceCount
 #define gpuDeviceGetName hipDeviceGetName
@@ -66,6 +70,7 @@ typedef unsigned long long gpuCaptureId;
     hipMemcpyAsync(to, from, size, hipMemcpyDefault, stream)
 #define gpuModuleGetFunction hipModuleGetFunction
 #define gpuPointerGetAttribute hipPointerGetAttribute
+#define gpuPointerSetAttribute hipPointerSetAttribute
 #define gpuStreamCreate hipStreamCreateWithFlags
 #define gpuStreamGetId(stream, id) ((void)(stream), hipErrorNotSupported)
 #define gpuStreamQuery hipStreamQuery

@@ -107,10 +107,15 @@ static int dmabuf(void *address, size_t size, int *fd)
 {
     return gpuMemGetHandleForAddressRange(fd, (gpuPointer)address, size, GPU_RANGE_AS_DMABUF, 0);
 }
+#endif
 
+#ifdef GPU_POINTER_SYNC_MEMOPS
+/* Virtual memory refuses the attribute, so for that the whole context gets it. */
 static int synchronize_copies(void *address)
 {
-    return gpuPointerSetAttribute(&(unsigned){ 1 }, GPU_POINTER_SYNC_MEMOPS, (gpuPointer)address);
+    int error =
+        gpuPointerSetAttribute(&(unsigned){ 1 }, GPU_POINTER_SYNC_MEMOPS, (gpuPointer)address);
+    return error ? gpuCtxSynchronizeCopies() : 0;
 }
 #endif
 
@@ -270,6 +275,8 @@ const ucs_gpu_runtime_t ucs_gpu_module = {
     .context_pop = context_pop,
 #ifdef GPU_RANGE_AS_DMABUF
     .dmabuf = dmabuf,
+#endif
+#ifdef GPU_POINTER_SYNC_MEMOPS
     .synchronize_copies = synchronize_copies,
 #endif
     .range = range,

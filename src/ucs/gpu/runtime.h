@@ -71,9 +71,9 @@ typedef struct {
     int (*handle_open)(const ucs_gpu_handle_t *handle, void **base);
     int (*handle_close)(void *base);
     const ucs_gpu_chunks_t *chunks; /* may be NULL */
-    /* For a network device; both may be NULL. A dma-buf, of whole pages of the host's size. */
+    /* For a network device; may be NULL. A dma-buf, of whole pages of the host's size. */
     int (*dmabuf)(void *address, size_t size, int *fd);
-    /* Makes the program's blocking copies to this allocation end before they return. */
+    /* See ucs_gpu_synchronize_copies(); may be NULL. */
     int (*synchronize_copies)(void *address);
     /* Lets kernels reach this process's memory on another GPU. */
     int (*peer_enable)(ucs_gpu_context_t *peer);

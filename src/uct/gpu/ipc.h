@@ -39,12 +39,17 @@ void ipc_detach(uct_mapping_t *mapping);
 /* Closes the unused imports that were recalled or are too many, or `all`. */
 void ipc_sweep_imports(bool all);
 
+/* --- room.c --- */
+
+/* Frees the rooms that have long been spare, or `all` spare ones. */
+void ipc_sweep_rooms(bool all);
+
 /* --- keeper.c --- */
 
 /* Each memory domain counts. Nothing is kept once the last is gone. */
 void ipc_keeper_hold(void);
 void ipc_keeper_release(void);
-/* Under the helper's lock: has both sweeps run soon. False if they cannot; keep nothing then. */
+/* Under the helper's lock: has the sweeps run soon. False if they cannot; keep nothing then. */
 bool ipc_keeper_wake(void);
 
 #endif

@@ -1,7 +1,9 @@
 /* The thread that lets go of kept GPU memory while the program computes. The helper thread cannot
- * do that: closing a peer's allocation waits for all the kernels of this process. */
+ * do that: closing a peer's allocation waits for all the kernels of this process. For the same
+ * reason it is not the thread that maps for streams, which must answer while those wait. */
 #include "ucs/clock.h"
 #include "ucs/helper.h"
+#include "uct/gpu/gpu.h"
 #include "uct/gpu/ipc.h"
 
 #include <pthread.h>
@@ -28,13 +30,20 @@ static bool is_ending(void)
     return ends;
 }
 
+/* Whether any is left that has to be looked at again. */
+static bool sweep(bool all)
+{
+    ipc_sweep_imports(all);
+    ipc_sweep_rooms(all);
+    return ipc_sweep_exports(all) || uct_gpu_rooms_size();
+}
+
 static void *keep(void *unused)
 {
     pthread_setname_np(pthread_self(), "weft-gpu");
     while (!is_ending()) {
-        ipc_sweep_imports(false);
         uint64_t due = ucs_now() + LOOK_EVERY;
-        if (ipc_sweep_exports(false))
+        if (sweep(false))
             sem_clockwait(&keeper.news, CLOCK_MONOTONIC,
                           &(struct timespec){ (time_t)(due / UCS_SEC), (long)(due % UCS_SEC) });
         else
@@ -78,10 +87,8 @@ void ipc_keeper_release(void)
         sem_destroy(&keeper.news);
     }
     /* What a forked child inherited is its parent's to close. */
-    if (!pid || pid == getpid()) {
-        ipc_sweep_imports(true);
-        ipc_sweep_exports(true);
-    }
+    if (!pid || pid == getpid())
+        sweep(true);
     ucs_helper_lock();
     keeper.is_ending = false;
     keeper.pid = pid == getpid() ? 0 : pid;

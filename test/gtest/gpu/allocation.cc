@@ -92,6 +92,11 @@ void Allocation::write(const Bytes &content)
     EXPECT_OK(ucs_memory_copy(ucs_memory_query(data), data, content.data(), content.size()));
 }
 
+void Allocation::write_as_a_program(const Bytes &content) const
+{
+    EXPECT_EQ(0, driver_call("cuMemcpyHtoD_v2", data, content.data(), content.size()));
+}
+
 Bytes Allocation::read() const
 {
     Bytes content(size);

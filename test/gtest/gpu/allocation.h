@@ -24,6 +24,8 @@ public:
     ~Allocation();
 
     void write(const Bytes &content);
+    /* With the driver's blocking copy, which may return before the data is in place. */
+    void write_as_a_program(const Bytes &content) const;
     Bytes read() const;
     /* Frees one chunk, and maps a new one in its place. */
     void renew_chunk(size_t index);

@@ -4,7 +4,7 @@
 extern "C" {
 #include "ucc/context.h"
 #include "ucc/gpu/kernel.h"
-#include "ucs/clock.h"
+#include "uct/gpu/gpu.h"
 }
 
 #include <unistd.h>
@@ -68,9 +68,10 @@ void check(Job &job, const Shape &shape, const Layouts &layouts = { device },
     check(job, call, layouts);
 }
 
-size_t kept(const Rank &rank)
+/* MiB of device memory that this process keeps for staging; on ROCm it keeps none. */
+size_t kept()
 {
-    return rank.context->staging.spare.size;
+    return uct_gpu_rooms_size() >> 20;
 }
 
 /* Each call gets new buffers, most likely at the addresses of the last. */
@@ -155,7 +156,7 @@ TEST_F(GpuCollective, TakesAnyKindCountAndAlignment)
         }
 }
 
-/* Only the kernel's way stages, so the room that is left behind shows that it served the call. */
+/* Only the kernel's way stages, so the rooms that are left behind show that it served the calls. */
 TEST_F(GpuCollective, StagesEveryKindInPieces)
 {
     Forced forced("gpu_kernel");
@@ -168,59 +169,69 @@ TEST_F(GpuCollective, StagesEveryKindInPieces)
             quietly([&] {
                 check(job, shape, { shape.root ? managed : device, managed, managed });
             });
-            size_t sizes = 0;
-            for (const auto &rank : job.ranks) {
-                sizes |= kept(*rank);
-                ucc_gpu_room_free(&rank->context->staging.spare);
-            }
-            EXPECT_EQ(UCS_GPU_PAGE, sizes) << shape.kind;
+            EXPECT_LE(kept(), 3 * 2u) << shape.kind;
         });
 }
 
 TEST_F(GpuCollective, KeepsStagingWithinItsLimitWhileItIsNeeded)
 {
+    if (ON_ROCM)
+        GTEST_SKIP() << "ROCm keeps no staging";
     Forced forced("gpu_kernel");
     for (const char *limit : { "5M", "inf" }) {
         ScopedEnv setting("UCC_GPU_STAGING", limit);
         Job job(2);
-        auto kept_after = [&](size_t count, const Layouts &layouts, bool later) {
-            job.ranks[1]->context->staging.needed_at -= later ? 10 * UCS_SEC : 0;
-            quietly([&] { check(job, { ALLREDUCE, count }, layouts); });
-            return kept(*job.ranks[1]) >> 20;
-        };
         const Layouts staged = { device, { HOST, DEVICE } };
-        size_t large = kept_after((5 << 20) / 4 + 1, staged, false);
-        EXPECT_EQ(*limit == '5' ? 4 : 8, large);
-        job.ranks[1]->context->staging.needed_at = ucs_now_coarse();
-        EXPECT_EQ(large, kept_after(10, { device }, false));
-        EXPECT_EQ(large, kept_after(10, { host }, true));
-        EXPECT_EQ(0u, kept_after(10, staged, true));
-        EXPECT_EQ(2u, kept_after(10, staged, false));
-        EXPECT_EQ(2u, kept_after(10, staged, true));
-        EXPECT_EQ(0u, kept_after(10, { device }, true));
-        EXPECT_EQ(2u, kept_after(10, staged, false));
-        EXPECT_EQ(0u, kept_after(10, { host, device }, true));
+        Case call(2, { ALLREDUCE, (5 << 20) / 4 + 1 });
+        auto parts = make_parts(call, 2, staged);
+        ASSERT_EQ(std::vector(2, UCC_OK), run(job, parts));
+        EXPECT_EQ(*limit == '5' ? 4u : 8u, kept());
+        if (*limit == '5')
+            EXPECT_TRUE(eventually([&] { return usleep(10000), !kept(); })) << "with no call";
+        else
+            EXPECT_TRUE(eventually([&] {
+                return check(job, { ALLREDUCE, 10 }, staged), usleep(10000), kept() == 2;
+            })) << "while calls need less";
+        EXPECT_TRUE(parts[0].is_right() && parts[1].is_right());
     }
+    EXPECT_EQ(0u, kept());
 }
 
-TEST_F(GpuCollective, StagesOnlyWhatIsSlowToOpen)
+TEST_F(GpuCollective, StagesOnlyWhatIsSlowToOpenAndOnlyWhatIsLongOnTheGpu)
 {
     Forced forced("gpu_kernel");
     run_ranks(As::processes, 2, [](Member &member) {
         Solo solo(member);
-        Problem problem(2, 1000);
-        for (size_t extra : { 0, 64 }) {
-            Bytes data = problem.inputs[member.index];
-            data.resize((64 << 20) + extra);
-            Buffer buffer(DEVICE, data);
+        bool is_worker = member.index == 0, is_alone = ucs_gpu_count(DEVICE, nullptr) > 1;
+        for (auto [extra, count] : { std::pair(0, 1 << 19), { 64, 70000 }, { 64, 1 << 19 } }) {
+            Problem problem(2, count, UCC_DT_FLOAT64);
+            Buffer buffer(DEVICE, Bytes((64 << 20) + extra));
+            const Bytes &input = problem.inputs[member.index];
+            Bytes output(input.size());
             ucc_coll_args_t args = allreduce(nullptr, buffer.data(), problem.count, problem.type);
             args.dst.info.mem_type = ucc_memory_type_t(DEVICE);
+            EXPECT_OK(ucs_memory_copy(buffer.memory(), buffer.data(), input.data(), input.size()));
             EXPECT_UCC(solo.rank.run(solo.team, args));
-            std::copy(problem.result.begin(), problem.result.end(), data.begin());
-            EXPECT_TRUE(same_bytes(data, buffer.read()));
-            bool is_opened = member.index == 1 || ucs_gpu_count(DEVICE, nullptr) > 1;
-            EXPECT_EQ(extra && is_opened, kept(solo.rank) > 0);
+            EXPECT_EQ(extra && !ON_ROCM && (is_alone || (!is_worker && count > 70000)), kept() > 0);
+            EXPECT_OK(ucs_memory_copy(buffer.memory(), output.data(), buffer.data(), input.size()));
+            EXPECT_TRUE(same_bytes(problem.result, output));
         }
+        member.meet();
+    });
+}
+
+/* Calls on the host use the same stages in between. */
+TEST_F(GpuCollective, StagesEveryKindOnTheHostBetweenProcesses)
+{
+    ScopedEnv tune("UCC_TUNE", "@gpu_kernel");
+    run_ranks(As::processes, 3, [](Member &member) {
+        Solo solo(member);
+        for_each_shape(3, 45000, [&](Shape shape) {
+            shape.type = UCC_DT_FLOAT64;
+            quietly([&] { solo.check(shape, { device, { HOST, DEVICE }, { DEVICE, HOST } }); });
+            shape.block = 5000;
+            solo.check(shape, { host });
+        });
         member.meet();
     });
 }
@@ -430,10 +441,28 @@ TEST_F(GpuCollective, TakesEveryKindOfAllocation)
                 quietly([&] { EXPECT_UCC(solo.rank.run(solo.team, args)); });
                 EXPECT_TRUE(same_bytes(problem.result, buffer.read())) << int(kind);
             }
-            EXPECT_TRUE(kind != SHAREABLE || !kept(solo.rank));
+            EXPECT_TRUE(kind != SHAREABLE || !kept());
         }
         member.meet();
     });
+}
+
+TEST_F(GpuCollective, SeesWhatABlockingCopyHasLeftUnderWay)
+{
+    Job job(1);
+    ASSERT_OK(ucs_gpu_select(DEVICE, 0));
+    for (Kind kind : { Kind::plain, Kind::pooled, SHAREABLE }) {
+        Allocation buffer(kind, Bytes(CHUNK));
+        for (uint8_t round = 1; round < 4; round++) {
+            uint8_t sum = 0;
+            ucc_coll_args_t args = allreduce(buffer.data + CHUNK - 1, &sum, 1, UCC_DT_UINT8);
+            args.src.info.mem_type = ucc_memory_type_t(DEVICE);
+            const Bytes content(CHUNK, round);
+            buffer.write_as_a_program(content);
+            EXPECT_EQ(std::vector{ UCC_OK }, job.finish({ job.post(0, args) }));
+            EXPECT_EQ(round, sum) << int(kind);
+        }
+    }
 }
 
 TEST_F(GpuCollective, EndsWhenARankDies)

@@ -21,6 +21,7 @@ typedef CUuuid hipUUID;
 typedef void *hipDeviceptr_t;
 
 #define HIP_POINTER_ATTRIBUTE_BUFFER_ID CU_POINTER_ATTRIBUTE_BUFFER_ID
+#define HIP_POINTER_ATTRIBUTE_SYNC_MEMOPS CU_POINTER_ATTRIBUTE_SYNC_MEMOPS
 #define hipDeviceAttributeMultiprocessorCount CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
 #define hipDeviceMallocFinegrained 0
 #define hipErrorNotInitialized CUDA_ERROR_NOT_INITIALIZED
@@ -78,6 +79,8 @@ typedef void *hipDeviceptr_t;
     cuMemcpyAsync((CUdeviceptr)(to), (CUdeviceptr)(from), size, stream)
 #define hipPointerGetAttribute(value, name, at)                                                    \
     cuPointerGetAttribute(value, name, (CUdeviceptr)(at))
+#define hipPointerSetAttribute(value, name, at)                                                    \
+    cuPointerSetAttribute(value, name, (CUdeviceptr)(at))
 
 static inline const char *hipGetErrorString(int error)
 {
