@@ -138,7 +138,7 @@ typedef struct {
 UCS_INLINE word_t word_at(const struct ucp_context *context, const void *address)
 {
     return (word_t){ (void *)address, address && !ucp_is_surely_host(context, address)
-                                          ? ucs_memory_query(address)
+                                          ? ucs_memory_accept(address)
                                           : (ucs_memory_t){ 0 } };
 }
 

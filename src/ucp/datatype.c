@@ -133,7 +133,10 @@ ucs_status_t ucp_iter_open_any(ucp_iter_t *iter, ucp_context_h context, const vo
         if (stated != UCS_MEMORY_TYPE_UNKNOWN)
             status = ucp_context_check_type(context, stated);
         if (status == UCS_OK && !ucp_is_surely_host(context, first))
-            iter->memory = ucs_memory_query(first);
+            iter->memory = ucs_memory_accept(first);
+        if (iter->memory.type != UCS_MEMORY_TYPE_HOST && iter->dt_class == UCP_CLASS_IOV)
+            for (size_t i = 1; i < count; i++)
+                ucs_memory_accept(iter->iov.pieces[i].buffer);
     }
     return status == UCS_OK ? ucp_context_check_type(context, iter->memory.type) : status;
 }

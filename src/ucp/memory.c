@@ -125,7 +125,7 @@ static ucs_status_t allocate(ucp_mem_t *mem, ucs_memory_type_t type, void *fixed
     } else {
         status = ucs_memory_alloc(type, region->length, &region->address);
         if (status == UCS_OK)
-            region->memory = ucs_memory_query(region->address);
+            region->memory = ucs_memory_accept(region->address);
     }
     mem->allocated = status == UCS_OK;
     return status;
@@ -259,7 +259,7 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
 
     uct_region_t region = { address, params->length };
     if (!(flags & UCP_MEM_MAP_ALLOCATE) && type != UCS_MEMORY_TYPE_HOST)
-        region.memory = ucs_memory_query(address);
+        region.memory = ucs_memory_accept(address);
     if (type == UCS_MEMORY_TYPE_UNKNOWN)
         type = region.memory.type;
     ucs_status_t status = ucp_context_check_type(context, type);

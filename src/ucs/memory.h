@@ -21,6 +21,11 @@ uint64_t ucs_memory_types(void);
 /* Asks each GPU driver, and starts none: memory that no running driver knows is the host's. */
 ucs_memory_t ucs_memory_query(const void *address);
 
+/* The same for a buffer that the program hands over. cudaMemcpy and cudaMemset may return before
+ * they have ended, and our streams do not wait for them. So this waits for those on the allocation,
+ * and makes later ones end before they return. */
+ucs_memory_t ucs_memory_accept(const void *address);
+
 /* GPU memory on the calling thread's current device. It starts the driver. */
 ucs_status_t ucs_memory_alloc(ucs_memory_type_t type, size_t size, void **address);
 void ucs_memory_free(ucs_memory_t memory, void *address);

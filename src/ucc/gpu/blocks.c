@@ -36,7 +36,7 @@ ucs_memory_t ucc_gpu_take_buffers(const ucc_call_t *call, unsigned ranks)
     for (int side = 0; side < UCC_SIDES; side++) {
         const char *first = ucc_gpu_extent(call, side, ranks).address;
         if (first)
-            ucs_gpu_synchronize_copies(ucs_memory_query(first), first);
+            ucs_memory_accept(first);
     }
     return ucc_gpu_of(call, ranks);
 }

@@ -280,14 +280,16 @@ ucs_status_t ucs_gpu_select(ucs_memory_type_t type, unsigned ordinal)
     return ucs_gpu_check(&gpu, gpu.call->context_set(context), "use its context");
 }
 
-void ucs_gpu_synchronize_copies(ucs_memory_t memory, const void *address)
+ucs_memory_t ucs_memory_accept(const void *address)
 {
+    ucs_memory_t memory = ucs_memory_query(address);
     ucs_gpu_t gpu;
-    if (memory.type == UCS_MEMORY_TYPE_HOST || ucs_gpu_enter(memory, &gpu) != UCS_OK)
-        return;
-    if (gpu.call->synchronize_copies)
-        gpu.call->synchronize_copies((void *)address);
-    ucs_gpu_leave(&gpu);
+    if (memory.type != UCS_MEMORY_TYPE_HOST && ucs_gpu_enter(memory, &gpu) == UCS_OK) {
+        if (gpu.call->synchronize_copies)
+            gpu.call->synchronize_copies((void *)address);
+        ucs_gpu_leave(&gpu);
+    }
+    return memory;
 }
 
 void ucs_gpu_unpin(ucs_memory_t pinned_by, void *address)

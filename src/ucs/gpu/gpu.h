@@ -50,10 +50,6 @@ ucs_status_t ucs_gpu_find_kernel(const ucs_gpu_t *gpu, const char *name, ucs_gpu
 /* ucs_memory_alloc_shareable() on the entered GPU, with the result of a call. It logs nothing. */
 int ucs_gpu_alloc_shareable(const ucs_gpu_t *gpu, size_t size, void **address);
 
-/* cudaMemcpy and cudaMemset may return before they have ended, and our streams do not wait for
- * them. This waits for those on the allocation, and makes later ones end before they return. */
-void ucs_gpu_synchronize_copies(ucs_memory_t memory, const void *address);
-
 /* Undoes the table's `pin`, unless a reset of the GPU has. */
 void ucs_gpu_unpin(ucs_memory_t pinned_by, void *address);
 

@@ -248,6 +248,23 @@ TEST_F(GpuMessages, GiveTheNewDataFromTheCacheToo)
     });
 }
 
+TEST_F(GpuMessages, SeeWhatABlockingCopyHasLeftUnderWay)
+{
+    with_sides({}, [](Side &side) {
+        for (Kind kind : { Kind::plain, Kind::pooled, SHAREABLE }) {
+            Allocation buffer(kind, Bytes(CHUNK));
+            for (uint8_t round = 1; round < 4; round++) {
+                const Bytes content(CHUNK, round);
+                uint8_t last = 0;
+                if (side.sends)
+                    buffer.write_as_a_program(content);
+                EXPECT_OK(side.wait(side.start(side.sends ? buffer.data + CHUNK - 1 : &last, 1)));
+                EXPECT_EQ(side.sends ? 0 : round, last) << int(kind);
+            }
+        }
+    });
+}
+
 TEST_F(GpuMessages, KeepManyCopiesUnderWay)
 {
     with_sides({}, [](Side &side) {
