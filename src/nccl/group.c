@@ -10,7 +10,7 @@
 
 typedef struct {
     nccl_ref_t ref;
-    bool is_call;
+    bool is_call, is_submitted;
     union {
         struct {
             uint64_t key; /* the communicator's */
@@ -145,7 +145,7 @@ static const entry_t *next_to_submit(const group_t *group)
 {
     const entry_t *next = NULL;
     for (const entry_t *entry = group->entries; entry < group->entries + group->count; entry++)
-        if (entry->is_call && entry->ref.comm && (!next || entry->key < next->key))
+        if (entry->is_call && !entry->is_submitted && (!next || entry->key < next->key))
             next = entry;
     return next;
 }
@@ -195,12 +195,11 @@ static ncclResult_t submit_ranks(group_t *group, uint64_t key, ucc_stream_call_t
 {
     ncclResult_t result = ncclSuccess;
     for (const entry_t *next; (next = next_to_submit(group)) && next->key == key;) {
-        const nccl_ref_t ref = next->ref;
-        batch_t batch = { ref, calls };
+        batch_t batch = { next->ref, calls };
         for (entry_t *entry = group->entries; entry < group->entries + group->count; entry++)
             if (entry->is_call && entry->ref.comm == batch.ref.comm) {
                 calls[batch.count++] = entry->call;
-                entry->ref.comm = NULL;
+                entry->is_submitted = true;
             }
         pthread_t thread;
         if (!cost && (next = next_to_submit(group)) && next->key == key && needs_thread(&batch) &&
@@ -210,7 +209,7 @@ static ncclResult_t submit_ranks(group_t *group, uint64_t key, ucc_stream_call_t
             tie_streams(&batch);
             return combine(combine(result, batch.result), others);
         }
-        result = combine(result, submit(ref, "ncclGroupEnd", calls, batch.count, cost));
+        result = combine(result, submit(batch.ref, "ncclGroupEnd", calls, batch.count, cost));
     }
     return result;
 }
