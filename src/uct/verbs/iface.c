@@ -7,13 +7,8 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-static void verbs_iface_close(uct_iface_t *base)
+void verbs_iface_free(verbs_iface_t *iface)
 {
-    verbs_iface_t *iface = verbs_iface_of(base);
-
-    if (verbs_is_inherited(base->md))
-        return;
-    verbs_linger_finish(iface);
     ucs_helper_lock();
     ucs_watch_stop(&iface->tcp_watch);
     ucs_alarm_close(&iface->alarm);
@@ -25,7 +20,7 @@ static void verbs_iface_close(uct_iface_t *base)
         if (iface->wakers[i])
             verbs->destroy_comp_channel(iface->wakers[i]);
     ucs_socket_close(&iface->inbox.bell);
-    ucs_socket_close(&base->event_fd);
+    ucs_socket_close(&iface->base.event_fd);
     ucs_hash_close(&iface->eps);
     ucs_pool_close(&iface->ops);
     ucs_pool_close(&iface->pieces);
@@ -95,7 +90,7 @@ static ucs_status_t verbs_iface_open(const uct_iface_t *base, uct_iface_t **resu
                                         .opcode = IBV_WR_SEND_WITH_IMM,
                                         .send_flags = IBV_SEND_INLINE };
     ucs_list_t *const lists[] = { &iface->busy, &iface->ending, &iface->free_buffers,
-                                  &iface->connected, &iface->lingerers };
+                                  &iface->connected, &iface->lingerers, &iface->left_link };
     for (size_t i = 0; i < ucs_static_array_size(lists); i++)
         ucs_list_init(lists[i]);
     ucs_pool_open(&iface->ops, sizeof(verbs_op_t), NULL, NULL);
@@ -109,7 +104,7 @@ static ucs_status_t verbs_iface_open(const uct_iface_t *base, uct_iface_t **resu
     if (status == UCS_OK)
         *result = &iface->base;
     else
-        verbs_iface_close(&iface->base);
+        verbs_iface_free(iface);
     return status;
 }
 

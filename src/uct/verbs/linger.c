@@ -3,12 +3,17 @@
  * the peer finds all those messages in its completion queue when it hears of that. */
 #include "uct/verbs/verbs.h"
 
+#include "ucs/gate.h"
+
 #include <stdlib.h>
 #include <unistd.h>
 
 #define FIRST_PAUSE (50 * UCS_USEC)
 #define LONGEST_PAUSE (50 * UCS_MSEC)
+#define CLOSE_PATIENCE (500 * UCS_MSEC)
 #define CHECK_PERIOD (500 * UCS_MSEC)
+
+static void free_left(verbs_iface_t *iface);
 
 static void forget(ucs_list_t *ops)
 {
@@ -76,6 +81,14 @@ static void linger(verbs_ep_t *ep, uint64_t now)
     }
 }
 
+/* Returns whether any is left. */
+static bool linger_all(verbs_iface_t *iface, uint64_t now)
+{
+    ucs_list_for_each_safe (link, &iface->lingerers)
+        linger(ucs_container_of(link, verbs_ep_t, watch_link), now);
+    return !ucs_list_is_empty(&iface->lingerers);
+}
+
 void verbs_watch(verbs_ep_t *ep)
 {
     ucs_list_append(&ep->iface->connected, &ep->watch_link);
@@ -109,11 +122,11 @@ void verbs_ring(ucs_alarm_t *alarm, uint64_t now)
     }
     if (!ucs_list_is_empty(&iface->connected))
         ucs_alarm_set(alarm, iface->next_check);
-    ucs_list_for_each_safe (link, &iface->lingerers)
-        linger(ucs_container_of(link, verbs_ep_t, watch_link), now);
     iface->linger_pause = ucs_min(2 * iface->linger_pause, LONGEST_PAUSE);
-    if (!ucs_list_is_empty(&iface->lingerers))
+    if (linger_all(iface, now))
         ucs_alarm_set(alarm, now + iface->linger_pause);
+    else if (!ucs_list_is_empty(&iface->left_link))
+        free_left(iface);
 }
 
 void verbs_disconnect(uct_ep_t *base)
@@ -151,11 +164,71 @@ void verbs_ep_free(verbs_ep_t *ep)
     free(ep);
 }
 
-/* Retries end by themselves. The deadline is for a peer that has no room and does not read. */
-void verbs_linger_finish(verbs_iface_t *iface)
-{
-    const uint64_t start = ucs_now(), patience = iface->base.md->settings->tcp_timeout;
+/* --- The interface. Retries end by themselves, but a peer that is stopped may have no room for as
+ * long as it likes. As with tcp, that delays only the exit, and not the caller. --- */
 
+static ucs_list_t left = { &left, &left }; /* under the helper's lock */
+
+static void free_all(verbs_iface_t *iface)
+{
+    ucs_list_for_each_safe (link, &iface->inbox.news)
+        verbs_ep_free(ucs_container_of(link, verbs_ep_t, news_link));
+    ucs_list_for_each_safe (link, &iface->ending)
+        verbs_ep_free(ucs_container_of(link, verbs_ep_t, ending_link));
+    verbs_iface_free(iface);
+}
+
+static void free_left(verbs_iface_t *iface)
+{
+    uct_md_t *md = iface->base.md;
+
+    ucs_list_remove(&iface->left_link);
+    free_all(iface);
+    verbs_md_close(md);
+}
+
+/* The pid of another process that a left interface waits for, or 0. */
+static uint32_t awaited(uint64_t *timeout)
+{
+    uint32_t pid = 0;
+
+    ucs_helper_lock();
+    ucs_list_for_each (each, &left) {
+        const verbs_iface_t *iface = ucs_container_of(each, verbs_iface_t, left_link);
+        const uct_identity_t *own = &iface->base.identity;
+        ucs_list_for_each (link, &iface->lingerers) {
+            const uct_identity_t *peer = &ucs_container_of(link, verbs_ep_t, watch_link)->peer;
+            if (!verbs_is_inherited(iface->base.md) &&
+                (peer->pid != own->pid || peer->host != own->host))
+                pid = peer->pid;
+        }
+        *timeout = verbs_md_of(iface->base.md)->tcp_settings.tcp_timeout;
+    }
+    ucs_helper_unlock();
+    return pid;
+}
+
+static void hold_exit(int status, void *unused)
+{
+    uint64_t timeout = 0, reminder = 0;
+
+    (void)unused;
+    for (uint32_t pid; status == EXIT_SUCCESS && (pid = awaited(&timeout));
+         usleep(LONGEST_PAUSE / UCS_USEC)) {
+        if (ucs_now() < reminder)
+            continue;
+        reminder = ucs_now() + ucs_max(ucs_gate_patience(timeout), CLOSE_PATIENCE);
+        ucs_log_warn("verbs: this process exits once pid %u has taken what was sent to it", pid);
+    }
+}
+
+void verbs_iface_close(uct_iface_t *base)
+{
+    verbs_iface_t *iface = verbs_iface_of(base);
+    const uint64_t deadline = ucs_now() + CLOSE_PATIENCE;
+
+    if (verbs_is_inherited(base->md))
+        return;
     ucs_helper_lock();
     iface->is_closing = true;
     ucs_list_for_each_safe (link, &iface->inbox.news) {
@@ -163,23 +236,18 @@ void verbs_linger_finish(verbs_iface_t *iface)
         if (!ep->is_closed)
             verbs_disconnect(&ep->base);
     }
-    for (uint64_t now = start; !ucs_list_is_empty(&iface->lingerers); now = ucs_now()) {
-        verbs_ep_t *ep = ucs_list_first(&iface->lingerers, verbs_ep_t, watch_link);
-        if (now - start >= patience && ep->control && !is_through(ep)) {
-            ucs_log_warn("verbs: pid %u has not taken the last messages for it; giving up",
-                         ep->peer.pid);
-            halt(ep, now);
-        }
-        linger(ep, now);
-        if (ep->control) {
-            ucs_helper_unlock();
-            usleep(FIRST_PAUSE / UCS_USEC);
-            ucs_helper_lock();
-        }
+    while (linger_all(iface, ucs_now()) && ucs_now() < deadline) {
+        ucs_helper_unlock();
+        usleep(FIRST_PAUSE / UCS_USEC);
+        ucs_helper_lock();
     }
-    ucs_list_for_each_safe (link, &iface->inbox.news)
-        verbs_ep_free(ucs_container_of(link, verbs_ep_t, news_link));
-    ucs_list_for_each_safe (link, &iface->ending)
-        verbs_ep_free(ucs_container_of(link, verbs_ep_t, ending_link));
+    if (ucs_list_is_empty(&iface->lingerers)) {
+        free_all(iface);
+    } else {
+        __atomic_add_fetch(&verbs_md_of(base->md)->users, 1, __ATOMIC_RELAXED);
+        if (ucs_list_is_empty(&left))
+            on_exit(hold_exit, NULL);
+        ucs_list_append(&left, &iface->left_link);
+    }
     ucs_helper_unlock();
 }

@@ -268,6 +268,7 @@ ucs_status_t verbs_md_open(const ucs_settings_t *settings, uct_md_t **result, co
         return ucs_fail(UCS_ERR_NO_MEMORY, "verbs: no memory for a memory domain");
     md->base = (uct_md_t){ &uct_verbs, settings, .memory_types = UCS_BIT(UCS_MEMORY_TYPE_HOST),
                            .max_message = VERBS_MESSAGE_MAX, .fragment = VERBS_MESSAGE_MAX };
+    md->users = 1;
     md->process = ucs_process_id();
     pthread_mutex_init(&md->loop_lock, NULL);
     unsigned count = ucs_min(ucs_max(wanted, 1), VERBS_RAILS);
@@ -311,7 +312,7 @@ void verbs_md_close(uct_md_t *base)
 {
     verbs_md_t *md = verbs_md_of(base);
 
-    if (verbs_is_inherited(base))
+    if (verbs_is_inherited(base) || __atomic_sub_fetch(&md->users, 1, __ATOMIC_ACQ_REL))
         return;
     verbs_channel_close(&md->loop);
     for (verbs_rail_t *rail = md->rails; rail < md->rails + md->rail_count; rail++) {

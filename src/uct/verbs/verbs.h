@@ -49,6 +49,7 @@ typedef struct verbs_rail {
 typedef struct verbs_md {
     uct_md_t base;
     uint64_t domain, process;
+    unsigned users; /* atomic: its context, and the interfaces that have outlived their workers */
     unsigned rail_count;
     verbs_rail_t rails[VERBS_RAILS]; /* the first also carries messages and atomics */
     ucs_strbuf_t names, details;
@@ -169,6 +170,7 @@ struct verbs_iface {
     struct verbs_chunk *chunks;
     unsigned receives; /* buffers that `srq` was given */
     bool is_closing;
+    ucs_list_t left_link; /* once its worker has left it to the helper */
 };
 
 UCS_INLINE verbs_md_t *verbs_md_of(const uct_md_t *md)
@@ -266,6 +268,11 @@ void verbs_fail(verbs_ep_t *ep, ucs_status_t why);
 /* Logs that the peer broke the format, and returns the status for it. */
 ucs_status_t verbs_refuse(const verbs_ep_t *ep, const char *what);
 
+/* --- iface.c --- */
+
+/* It has no endpoints. */
+void verbs_iface_free(verbs_iface_t *iface);
+
 /* --- linger.c --- */
 
 void verbs_disconnect(uct_ep_t *ep);
@@ -279,8 +286,8 @@ void verbs_check(verbs_ep_t *ep);
  * receive queue. */
 void verbs_flushed(verbs_ep_t *ep);
 void verbs_ring(ucs_alarm_t *alarm, uint64_t now);
-/* Waits for the last sends of all endpoints, and frees those. */
-void verbs_linger_finish(verbs_iface_t *iface);
+/* Frees the interface once the last sends of all endpoints are through, which may be later. */
+void verbs_iface_close(uct_iface_t *iface);
 void verbs_ep_free(verbs_ep_t *ep);
 
 /* --- poll.c --- */

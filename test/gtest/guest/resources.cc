@@ -23,11 +23,12 @@ namespace
 
 OVER_TRANSPORT_LISTS(Guest, "shm", "tcp");
 
-/* The sanitizer finds a leak in one cycle, and makes each several times as long. */
+/* The sanitizer finds a leak in one cycle, and makes each several times as long. The emulated
+ * machine that has RDMA ports makes each a hundred times as long. */
 #ifdef __SANITIZE_ADDRESS__
-constexpr int kCycles = 100;
+const int kCycles = rdma_ports() ? 20 : 100;
 #else
-constexpr int kCycles = 1000;
+const int kCycles = rdma_ports() ? 20 : 1000;
 #endif
 
 long count_entries(const char *folder)
@@ -58,7 +59,7 @@ void expect_census(const Census &expected)
 void expect_flat(const std::function<void(int)> &cycle)
 {
     auto heap = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
-    for (int i = 0; i < 50; i++)
+    for (int i = 0; i < std::min(kCycles, 50); i++)
         cycle(i);
     progress_a_while();
     const Census before = census();
@@ -409,7 +410,7 @@ TEST_P(Guest, ForksDisturbNoTraffic)
             if (!(child = fork()))
                 _exit(0);
     });
-    for (int round = 0; round < 40; round++) {
+    for (int round = 0; round < std::min(kCycles / 2, 40); round++) {
         open({});
         exchange(to_b, *b, 100000);
     }

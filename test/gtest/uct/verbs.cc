@@ -8,10 +8,12 @@ extern "C" {
 }
 
 #include <algorithm>
+#include <csignal>
 #include <dlfcn.h>
 #include <memory>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <thread>
 
 using namespace test;
@@ -234,6 +236,44 @@ TEST_F(Verbs, CreditsBoundWhatWaitsAndTheQueueGrowsToHoldIt)
     EXPECT_LT(idle, unsigned(VERBS_WINDOW));
     expect_messages(*far, sent[0]);
     expect_messages(second_far, sent[1]);
+}
+
+/* The receiver is stopped, so its queue cannot grow to hold a whole window. */
+TEST_F(Verbs, AStoppedPeerDelaysOnlyTheExitAndLosesNothing)
+{
+    const Message message{ 1, pattern(200, 1) };
+    constexpr size_t kCount = VERBS_WINDOW - 20;
+    Child receiver([&](Channel &parent) {
+        Node node(UCT_VERBS);
+        parent.put(node.address());
+        Link &link = node.accept();
+        expect_messages(link, { ping });
+        raise(SIGSTOP);
+        expect_messages(link, std::vector(kCount, message));
+    });
+    const auto address = receiver.get<Address>();
+    Child sender([&](Channel &parent) {
+        {
+            Node node(UCT_VERBS);
+            Link &link = node.connect(address);
+            send(link, ping);
+            flush(link);
+            parent.get<bool>();
+            for (size_t i = 0; i < kCount; i++)
+                send(link, message);
+            flush(link);
+        }
+        parent.put(true);
+        exit(HasFailure());
+    });
+    waitpid(receiver.pid, nullptr, WUNTRACED);
+    sender.put(true);
+    sender.get<bool>();
+    usleep(200000);
+    EXPECT_EQ(0, waitpid(sender.pid, nullptr, WNOHANG));
+    kill(receiver.pid, SIGCONT);
+    sender.join();
+    receiver.join();
 }
 
 TEST_F(Verbs, APeersEndIsHeardWhileAnotherKeepsTheQueueFull)
