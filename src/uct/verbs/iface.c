@@ -89,7 +89,7 @@ static ucs_status_t verbs_iface_open(const uct_iface_t *base, uct_iface_t **resu
                                         .num_sge = 1,
                                         .opcode = IBV_WR_SEND_WITH_IMM,
                                         .send_flags = IBV_SEND_INLINE };
-    ucs_list_t *const lists[] = { &iface->busy, &iface->ending, &iface->free_buffers,
+    ucs_list_t *const lists[] = { &iface->busy,      &iface->ending,    &iface->free_buffers,
                                   &iface->connected, &iface->lingerers, &iface->left_link };
     for (size_t i = 0; i < ucs_static_array_size(lists); i++)
         ucs_list_init(lists[i]);

@@ -1,5 +1,6 @@
 /* Peers that die, stop, restart or flood, and what a worker then holds and tells. */
 #include "common/process.h"
+#include "ucc/job.h"
 #include "ucp/job.h"
 
 extern "C" {
@@ -10,8 +11,10 @@ extern "C" {
 #include <algorithm>
 #include <csignal>
 #include <deque>
+#include <filesystem>
 #include <malloc.h>
 #include <poll.h>
+#include <sys/wait.h>
 
 using namespace test;
 
@@ -397,6 +400,60 @@ TEST(Server, LosesNothingOfASteadyClientWhile200FloodItAndAreKilled)
     });
     EXPECT_LT(server.worker->budget.stored,
               server.worker->budget.limit + kClients * 2 * kOvershoot);
+}
+
+std::string inspect(pid_t pid)
+{
+    /* The path goes by a variable, so that the shell takes it as it is. */
+    ScopedEnv folder("FOLDER",
+                     std::filesystem::read_symlink("/proc/self/exe").parent_path().c_str());
+    FILE *pipe =
+        popen(("\"$FOLDER\"/ucx_info --pid " + std::to_string(pid) + " 2>&1").c_str(), "re");
+    std::string text(1 << 16, 0);
+    text.resize(fread(text.data(), 1, text.size(), pipe));
+    pclose(pipe);
+    return text;
+}
+
+/* This process makes no call while it is asked. */
+TEST(Inspection, ShowsWhatALiveProcessWaitsFor)
+{
+    EXPECT_CONTAINS(inspect(getpid()), "has no worker of Weft");
+    const ucc_coll_args_t barrier = { 0, UCC_COLL_TYPE_BARRIER };
+    Job job(2);
+    Node a(Settings{}), b(Settings{});
+    Bytes bytes(1 << 20);
+    void *send =
+        ucp_tag_send_nbx(a.connect(b.address()), bytes.data(), bytes.size(), 0x51, &kNoParams);
+    Op receive;
+    receive = ucp_tag_recv_nbx(a.worker, bytes.data(), 77, 0x52, 0xff, receive.tag_receive());
+    progress_until([&] { return ucp_tag_probe_nb(b.worker, 0x51, kExact, 0, nullptr); });
+    ucc_coll_req_h first = job.post(0, barrier);
+
+    std::string text = inspect(getpid());
+    for (const char *part :
+         { "send of tag 0x51, 1048576 bytes: waiting for the peer", "(shm): 1 messages sent",
+           "receive of tag 0x52, mask 0xff, 77 bytes: waiting for a message",
+           "message of tag 0x51, 1048576 bytes: waiting for a receive", "of a budget of 64M",
+           "rank 0 of 2", "#1 barrier", "waiting for rank 1 (" })
+        EXPECT_CONTAINS(text, part);
+    run_in_child([] {
+        Node own(Settings{});
+        EXPECT_LACKS(inspect(getpid()), "0x51");
+        EXPECT_CONTAINS(inspect(getpid()), "worker '");
+    });
+    pid_t stopped = start_child([] {
+        Node own(Settings{});
+        raise(SIGSTOP);
+    });
+    waitpid(stopped, nullptr, WUNTRACED);
+    EXPECT_CONTAINS(inspect(stopped), "is stopped");
+    kill(stopped, SIGCONT);
+    EXPECT_EQ(0, wait_child(stopped));
+    job.finish({ first, job.post(1, barrier) });
+    ucp_request_cancel(a.worker, receive.request);
+    ucp_request_cancel(a.worker, send);
+    EXPECT_EQ(UCS_ERR_CANCELED, wait(send));
 }
 
 /* MPICH counts these messages, and hangs if one call takes the count past what it waits for. */

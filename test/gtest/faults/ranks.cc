@@ -12,10 +12,8 @@ extern "C" {
 #include <array>
 #include <atomic>
 #include <csignal>
-#include <filesystem>
 #include <random>
 #include <sys/mman.h>
-#include <sys/wait.h>
 
 using namespace test;
 
@@ -82,19 +80,6 @@ TEST_P(Ranks, ADeathBehindSlowOnesFailsAllAndTheSurvivorsGoOn)
                    Problem(3, 70000));
     };
     EXPECT_EQ((std::vector{ 0, 0, 128 + SIGKILL, 0 }), in_processes(4, body));
-}
-
-std::string inspect(pid_t pid)
-{
-    /* The path goes by a variable, so that the shell takes it as it is. */
-    ScopedEnv folder("FOLDER",
-                     std::filesystem::read_symlink("/proc/self/exe").parent_path().c_str());
-    FILE *pipe =
-        popen(("\"$FOLDER\"/ucx_info --pid " + std::to_string(pid) + " 2>&1").c_str(), "re");
-    std::string text(1 << 16, 0);
-    text.resize(fread(text.data(), 1, text.size(), pipe));
-    pclose(pipe);
-    return text;
 }
 
 /* Rank 1 makes progress calls, and rank 3 does not even that. */
@@ -174,46 +159,6 @@ TEST(LargeTeam, HasOneRankNameTheAbsent)
     for (unsigned rank = 1; rank < 34; rank += rank == 29 ? 4 : 1)
         requests.push_back(job.post(rank, kBarrier));
     EXPECT_EQ(std::vector(34, UCC_OK), job.finish(requests));
-}
-
-/* This process makes no call while it is asked. */
-TEST(Inspection, ShowsWhatALiveProcessWaitsFor)
-{
-    EXPECT_CONTAINS(inspect(getpid()), "has no worker of Weft");
-    Job job(2);
-    Node a(Settings{}), b(Settings{});
-    Bytes bytes(1 << 20);
-    void *send =
-        ucp_tag_send_nbx(a.connect(b.address()), bytes.data(), bytes.size(), 0x51, &kNoParams);
-    Op receive;
-    receive = ucp_tag_recv_nbx(a.worker, bytes.data(), 77, 0x52, 0xff, receive.tag_receive());
-    progress_until([&] { return ucp_tag_probe_nb(b.worker, 0x51, kExact, 0, nullptr); });
-    ucc_coll_req_h first = job.post(0, kBarrier);
-
-    std::string text = inspect(getpid());
-    for (const char *part :
-         { "send of tag 0x51, 1048576 bytes: waiting for the peer", "(shm): 1 messages sent",
-           "receive of tag 0x52, mask 0xff, 77 bytes: waiting for a message",
-           "message of tag 0x51, 1048576 bytes: waiting for a receive", "of a budget of 64M",
-           "rank 0 of 2", "#1 barrier", "waiting for rank 1 (" })
-        EXPECT_CONTAINS(text, part);
-    run_in_child([] {
-        Node own(Settings{});
-        EXPECT_LACKS(inspect(getpid()), "0x51");
-        EXPECT_CONTAINS(inspect(getpid()), "worker '");
-    });
-    pid_t stopped = start_child([] {
-        Node own(Settings{});
-        raise(SIGSTOP);
-    });
-    waitpid(stopped, nullptr, WUNTRACED);
-    EXPECT_CONTAINS(inspect(stopped), "is stopped");
-    kill(stopped, SIGCONT);
-    EXPECT_EQ(0, wait_child(stopped));
-    job.finish({ first, job.post(1, kBarrier) });
-    ucp_request_cancel(a.worker, receive.request);
-    ucp_request_cancel(a.worker, send);
-    EXPECT_EQ(UCS_ERR_CANCELED, wait(send));
 }
 
 /* Rank 1 makes no call, so only cutting their connection takes rank 0's buffer back. */

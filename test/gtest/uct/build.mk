@@ -4,5 +4,5 @@ uct_test_SOURCES = test/gtest/uct/memory.cc test/gtest/uct/messages.cc test/gtes
 	test/gtest/uct/node.h test/gtest/uct/tcp.cc test/gtest/uct/tcp_routes.cc
 uct_test_LDADD = $(test_libs)
 if HAVE_VERBS
-uct_test_SOURCES += test/gtest/uct/verbs.cc test/gtest/uct/verbs_ports.cc
+uct_test_SOURCES += test/gtest/uct/verbs.cc test/gtest/uct/verbs.h test/gtest/uct/verbs_ports.cc
 endif

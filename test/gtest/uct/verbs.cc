@@ -1,18 +1,15 @@
-/* What is particular to the verbs transport. It needs two ports, on one network. */
-#include "uct/node.h"
+/* What is particular to the verbs transport. */
+#include "uct/verbs.h"
 
 extern "C" {
 #include "ucs/gpu/gpu.h"
 #include "uct/tcp/wire.h"
-#include "uct/verbs/verbs.h"
 }
 
 #include <algorithm>
 #include <csignal>
 #include <dlfcn.h>
-#include <memory>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <thread>
 
@@ -20,102 +17,6 @@ using namespace test;
 
 namespace
 {
-
-const Message ping{ 1, { 'p', 'i', 'n', 'g' } };
-
-struct Registered {
-    Registered(Domain &domain, const uct_region_t &region) : md(domain.md)
-    {
-        status = uct_verbs.reg(md, &region, &registration, &key);
-    }
-    Registered(Domain &domain, Bytes &bytes) : Registered(domain, { bytes.data(), bytes.size() }) {}
-    Registered(const Registered &) = delete;
-    ~Registered()
-    {
-        if (registration)
-            uct_verbs.dereg(md, registration);
-    }
-
-    uct_md_t *md;
-    void *registration = nullptr;
-    uct_key_t key = {};
-    ucs_status_t status;
-};
-
-/* While it lasts, the library's calls go through `calls`, whose entries a test may replace. */
-const verbs_calls_t *real;
-struct Spy {
-    Spy() : calls(*verbs) { real = std::exchange(verbs, &calls); }
-    Spy(const Spy &) = delete;
-    ~Spy() { verbs = real; }
-    verbs_calls_t calls;
-};
-
-/* Two nodes that list the ports in opposite orders, so that every packet crosses the network. */
-class Verbs : public testing::Test
-{
-protected:
-    void SetUp() override
-    {
-        if (!rdma_ports())
-            GTEST_SKIP() << kNoRdma;
-        open();
-    }
-
-    void open()
-    {
-        const std::string ports = rdma_ports();
-        const size_t comma = ports.find(',');
-        a = std::make_unique<Node>(UCT_VERBS);
-        ScopedEnv reversed(
-            "UCX_NET_DEVICES",
-            ("lo," + ports.substr(comma + 1) + "," + ports.substr(0, comma)).c_str());
-        b = std::make_unique<Node>(UCT_VERBS);
-        reconnect();
-    }
-
-    void reconnect()
-    {
-        near = &a->connect(b->address());
-        send(*near, ping);
-        far = &b->accept();
-        expect_messages(*far, { ping });
-        flush(*near);
-        ep = verbs_ep_of(near->ep);
-    }
-
-    /* The operation's outcome, or that of the endpoint if it ends first. */
-    template <class Start>
-    ucs_status_t run(const Start &start)
-    {
-        Completion completion;
-        ucs_status_t status = start(&completion);
-        if (status != UCS_INPROGRESS)
-            return status;
-        Node::poll_until([&] { return completion.calls || near->ended != UCS_INPROGRESS; }, 60);
-        EXPECT_EQ(near->ended == UCS_INPROGRESS, completion.calls);
-        return completion.calls ? completion.status : near->ended;
-    }
-
-    ucs_status_t settle()
-    {
-        return run([&](auto *done) { return uct_verbs.settle(near->ep, done); });
-    }
-
-    ucs_status_t move(bool writes, Bytes &local, void *registration, const void *at,
-                      const uct_key_t &key)
-    {
-        const uct_transfer_t transfer{ local.data(), local.size(), registration, uintptr_t(at), 0,
-                                       &key };
-        return run([&](auto *done) {
-            return (writes ? uct_verbs.put : uct_verbs.get)(near->ep, &transfer, done);
-        });
-    }
-
-    std::unique_ptr<Node> a, b;
-    Link *near = nullptr, *far = nullptr;
-    verbs_ep_t *ep = nullptr;
-};
 
 /* test/verbs/guest.sh runs these again while packets are lost. */
 using VerbsTraffic = Verbs;
@@ -455,26 +356,6 @@ TEST_F(Verbs, AStrangerOnThePortGetsNoWordAndNoQueuePair)
     EXPECT_EQ(2, made);
 }
 
-TEST_F(Verbs, SettingsReachTheQueuePair)
-{
-    static ibv_qp_attr seen;
-    ScopedEnv level("UCX_IB_SL", "3"), traffic("UCX_IB_TRAFFIC_CLASS", "106"),
-        timeout("UCX_RC_TIMEOUT", "60ms"), retries("UCX_RC_RETRY_COUNT", "5"),
-        rails("UCX_MAX_RNDV_RAILS", "1"), rma_rails("UCX_MAX_RMA_RAILS", "1");
-    Spy spy;
-    spy.calls.modify_qp = [](ibv_qp *qp, ibv_qp_attr *state, int mask) {
-        if (state->qp_state == IBV_QPS_RTS)
-            seen = *state;
-        return real->modify_qp(qp, state, mask);
-    };
-    open();
-    EXPECT_EQ(3, seen.ah_attr.sl);
-    EXPECT_EQ(106, seen.ah_attr.grh.traffic_class);
-    EXPECT_EQ(14, seen.timeout);
-    EXPECT_EQ(5, seen.retry_cnt);
-    EXPECT_EQ(1u, verbs_md_of(a->md)->rail_count);
-}
-
 /* The device only pretends: its "whole address space" is the one buffer that is used. */
 TEST_F(Verbs, WithOnDemandPagingABufferIsNeitherCopiedNorPinned)
 {
@@ -546,26 +427,6 @@ TEST_F(Verbs, GpuMemoryIsRegisteredByDmabufOrElseStaged)
         EXPECT_TRUE(got == host);
     }
     ucs_memory_free(region.memory, base);
-}
-
-TEST_F(Verbs, ALowMemlockLimitIsNamed)
-{
-    Child([](Channel &) {
-        Node node(UCT_VERBS);
-        Bytes large(5 << 20);
-        const rlimit some = { 4 << 20, 4 << 20 }, little = { 64 << 10, 64 << 10 };
-        ASSERT_EQ(0, setrlimit(RLIMIT_MEMLOCK, &some));
-        ASSERT_TRUE(geteuid() || !seteuid(65534)); /* root is not held to it */
-        EXPECT_CONTAINS(
-            log_of([&] { EXPECT_EQ(UCS_ERR_UNSUPPORTED, Registered(node, large).status); }),
-            "the memlock limit is 4096 KiB");
-        ASSERT_EQ(0, setrlimit(RLIMIT_MEMLOCK, &little));
-        EXPECT_CONTAINS(
-            log_of([&] { EXPECT_EQ(UCS_ERR_NO_MEMORY, node.connect(node.address()).ended); }),
-            "ulimit -l");
-        EXPECT_CONTAINS(log_of([] { EXPECT_EQ(UCS_ERR_NO_DEVICE, Domain(UCT_VERBS).status); }),
-                        "the memlock limit is 64 KiB");
-    }).join();
 }
 
 } // namespace

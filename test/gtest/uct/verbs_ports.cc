@@ -1,16 +1,16 @@
-/* Which RDMA ports are chosen, and how they are addressed, on machines that are made up. */
-#include "uct/node.h"
+/* Which RDMA ports are chosen, and how they are set up; mostly on machines that are made up. */
+#include "uct/verbs.h"
 
 #include "nccl/nccl.h"
 
 extern "C" {
 #include "nccl/options.h"
-#include "uct/verbs/ports.h"
 }
 
 #include <arpa/inet.h>
 #include <filesystem>
 #include <fstream>
+#include <sys/resource.h>
 
 using namespace test;
 
@@ -255,6 +255,46 @@ TEST(VerbsDistance, SharedBridgesCountFirstAndThenTheNode)
     EXPECT_GT(verbs_distance(by_distance[0].c_str(), nullptr, 0),
               verbs_distance(by_distance[3].c_str(), nullptr, 0));
     std::filesystem::remove_all(root);
+}
+
+TEST_F(Verbs, SettingsReachTheQueuePair)
+{
+    static ibv_qp_attr seen;
+    ScopedEnv level("UCX_IB_SL", "3"), traffic("UCX_IB_TRAFFIC_CLASS", "106"),
+        timeout("UCX_RC_TIMEOUT", "60ms"), retries("UCX_RC_RETRY_COUNT", "5"),
+        rails("UCX_MAX_RNDV_RAILS", "1"), rma_rails("UCX_MAX_RMA_RAILS", "1");
+    Spy spy;
+    spy.calls.modify_qp = [](ibv_qp *qp, ibv_qp_attr *state, int mask) {
+        if (state->qp_state == IBV_QPS_RTS)
+            seen = *state;
+        return real->modify_qp(qp, state, mask);
+    };
+    open();
+    EXPECT_EQ(3, seen.ah_attr.sl);
+    EXPECT_EQ(106, seen.ah_attr.grh.traffic_class);
+    EXPECT_EQ(14, seen.timeout);
+    EXPECT_EQ(5, seen.retry_cnt);
+    EXPECT_EQ(1u, verbs_md_of(a->md)->rail_count);
+}
+
+TEST_F(Verbs, ALowMemlockLimitIsNamed)
+{
+    Child([](Channel &) {
+        Node node(UCT_VERBS);
+        Bytes large(5 << 20);
+        const rlimit some = { 4 << 20, 4 << 20 }, little = { 64 << 10, 64 << 10 };
+        ASSERT_EQ(0, setrlimit(RLIMIT_MEMLOCK, &some));
+        ASSERT_TRUE(geteuid() || !seteuid(65534)); /* root is not held to it */
+        EXPECT_CONTAINS(
+            log_of([&] { EXPECT_EQ(UCS_ERR_UNSUPPORTED, Registered(node, large).status); }),
+            "the memlock limit is 4096 KiB");
+        ASSERT_EQ(0, setrlimit(RLIMIT_MEMLOCK, &little));
+        EXPECT_CONTAINS(
+            log_of([&] { EXPECT_EQ(UCS_ERR_NO_MEMORY, node.connect(node.address()).ended); }),
+            "ulimit -l");
+        EXPECT_CONTAINS(log_of([] { EXPECT_EQ(UCS_ERR_NO_DEVICE, Domain(UCT_VERBS).status); }),
+                        "the memlock limit is 64 KiB");
+    }).join();
 }
 
 } // namespace
