@@ -1,4 +1,5 @@
 /* How shm connections begin and end. */
+#include "ucs/backlog.h"
 #include "ucs/gate.h"
 #include "ucs/log.h"
 #include "ucs/system.h"
@@ -14,7 +15,6 @@
 
 /* A peer borrows a buffer for one bounded copy, so only a stopped one takes this long. */
 #define BORROW_PATIENCE (UCS_SEC / 2)
-#define ACCEPT_PAUSE (8 * UCS_MSEC) /* doubles with each failure, which is logged, up to 1 s */
 
 static ucs_status_t watch(shm_iface_t *iface, int fd, shm_ep_t *ep)
 {
@@ -91,6 +91,11 @@ static void set_state(shm_ep_t *ep, shm_state_t state)
     ep->state = state;
 }
 
+static void peer_died(ucs_vigil_t *vigil)
+{
+    shutdown(ucs_container_of(vigil, shm_ep_t, vigil)->socket, SHUT_RDWR);
+}
+
 static void open_rings(shm_ep_t *ep, int side)
 {
     shm_shared_t *shared = ep->segment.address;
@@ -99,6 +104,7 @@ static void open_rings(shm_ep_t *ep, int side)
     ep->theirs = &shared->sides[!side];
     ep->writer = ring_writer(&shared->rings[side], &shared->laps[side]);
     ep->reader = ring_reader(&shared->rings[!side], &shared->laps[!side]);
+    ucs_vigil_start(&ep->vigil, ep->pid, peer_died);
     set_state(ep, SHM_OPEN);
     shm_set_hot(ep, true);
 }
@@ -159,6 +165,7 @@ void shm_disconnect(uct_ep_t *base)
     shm_iface_t *iface = ep->iface;
 
     iface->answered = NULL;
+    ucs_vigil_stop(&ep->vigil);
     shm_errands_forget(ep);
     if (ep->mine && iface->base.identity.pid == (uint32_t)getpid()) /* not in a forked child */
         take_buffers_back(ep);
@@ -255,9 +262,8 @@ static bool accept_one(shm_iface_t *iface, int *fd, pid_t *pid)
         return false;
     ucs_withhold_begin();
     ucs_status_t status = withhold(ucs_unix_accept(iface->listener, fd, pid), fd);
-    bool has_failed = status != UCS_OK && status != UCS_ERR_NO_RESOURCE;
-    iface->accept_pause = has_failed ? ucs_min(2 * iface->accept_pause + ACCEPT_PAUSE, UCS_SEC) : 0;
-    iface->next_accept = ucs_now_coarse() + iface->accept_pause;
+    if (status != UCS_OK && status != UCS_ERR_NO_RESOURCE)
+        iface->next_accept = ucs_now_coarse() + UCS_BACKLOG_PAUSE;
     return status == UCS_OK;
 }
 

@@ -9,6 +9,7 @@
 
 #include "ucs/list.h"
 #include "ucs/pool.h"
+#include "ucs/vigil.h"
 #include "uct/shm/ring.h"
 #include "uct/uct.h"
 
@@ -75,6 +76,7 @@ typedef struct {
     pid_t pid;           /* the peer's, in our namespace; 0 if it has none there */
     uint64_t seen_alive; /* coarse time */
     uint64_t peer, secret, pair;
+    ucs_vigil_t vigil;
     struct {
         ucs_list_t open, answered; /* ours, in order, until they are reported */
         ucs_list_t link;           /* on the interface's list */
@@ -100,7 +102,7 @@ struct shm_iface {
     ucs_pool_t errands;
     int listener;
     uint64_t secret;
-    uint64_t next_accept, accept_pause; /* coarse time */
+    uint64_t next_accept; /* coarse time */
 };
 
 /* md.c */

@@ -116,8 +116,6 @@ TEST_P(Peers, OneKilledAtAnyMomentEndsEachRequestOnceAndIsNamed)
 
 TEST_P(Peers, AChildThatRanNoForkHandlersHidesNoDeath)
 {
-    if (!is_network())
-        GTEST_SKIP() << "shm does not watch its peers' processes";
     Target target(GetParam(), _Fork);
     ucs_status_t failure = UCS_OK, later_failure = UCS_OK;
     ucp_ep_h ep = a->connect(target.address, &failure);
