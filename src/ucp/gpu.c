@@ -4,6 +4,7 @@
 #include "ucp/transfer.h"
 #include "ucs/gpu/batch.h"
 #include "ucs/log.h"
+#include "uct/gpu/gpu.h"
 
 #include <math.h>
 #include <stdatomic.h>
@@ -11,6 +12,9 @@
 
 /* Below this, the way through the host takes about as long as opening a buffer would. */
 #define WARN_FROM (1 << 20)
+
+/* The bytes that the receives of a process may have in rooms at one time. */
+#define ROOM_LIMIT ((size_t)256 << 20)
 
 /* Short copies that start between two polls share a batch, and so the question of their end. */
 #define BATCH_COPIES 16
@@ -24,6 +28,8 @@ typedef struct {
     ucp_request_t *request;
     bool is_lent;
 } copy_t;
+
+static atomic_size_t in_rooms;
 
 /* The domain through which the peer could open GPU memory, or NULL. */
 static uct_md_t *opener(const struct ucp_ep *ep)
@@ -87,15 +93,50 @@ void ucp_gpu_assess(ucp_request_t *request)
     data->opening = ucp_opening_of(cost);
 }
 
-unsigned ucp_gpu_turn(const ucp_request_t *request)
+unsigned ucp_gpu_flags(const ucp_request_t *request)
 {
     const struct ucp_ep *ep = request->ep;
 
-    if (request->data.memory.type == UCS_MEMORY_TYPE_HOST ||
-        ep->config->ep.distance != UCT_REACH_HOST || is_own_process(ep) ||
-        request->data.memory.device != request->exchange.rkey->region.memory.device)
+    if (request->data.memory.type == UCS_MEMORY_TYPE_HOST)
         return 0;
-    return ep->worker->identity.pid < ep->peer.pid ? UCP_SELECT_LEADS : UCP_SELECT_FOLLOWS;
+    unsigned flags = in_rooms + request->info.length > ROOM_LIMIT ? UCP_SELECT_ROOMLESS : 0;
+    if (ep->config->ep.distance == UCT_REACH_HOST && !is_own_process(ep) &&
+        request->data.memory.device == request->exchange.rkey->region.memory.device)
+        flags |= ep->worker->identity.pid < ep->peer.pid ? UCP_SELECT_LEADS : UCP_SELECT_FOLLOWS;
+    return flags;
+}
+
+bool ucp_gpu_enter_room(ucp_request_t *request)
+{
+    size_t length = request->info.length;
+    ucs_gpu_t gpu;
+
+    if (ucs_gpu_enter(request->data.memory, &gpu) != UCS_OK)
+        return false;
+    uct_gpu_room_t *room = uct_gpu_room_take(&gpu, length, ROOM_LIMIT);
+    ucs_gpu_leave(&gpu);
+    if (!room || room->size < length) {
+        uct_gpu_room_return(room);
+        return false;
+    }
+    in_rooms += room->size;
+    request->exchange.has_room = true;
+    request->rndv.room = room;
+    request->rndv.buffer = request->data.buffer;
+    ucp_iter_open_contig(&request->data, room->address, length, room->memory);
+    return true;
+}
+
+ucs_status_t ucp_gpu_leave_room(ucp_request_t *request, ucs_status_t status)
+{
+    uct_gpu_room_t *room = request->rndv.room;
+
+    if (status == UCS_OK)
+        status = ucs_memory_copy(room->memory, request->rndv.buffer, room->address,
+                                 request->data.length);
+    in_rooms -= room->size;
+    uct_gpu_room_return(room);
+    return status;
 }
 
 static const char *why_slow(const ucp_request_t *request)

@@ -7,8 +7,13 @@
 /* Sets `data.opening` for a buffer in GPU memory. */
 void ucp_gpu_assess(ucp_request_t *request);
 
-/* UCP_SELECT_LEADS or UCP_SELECT_FOLLOWS if the request's buffer and its key's are on one GPU. */
-unsigned ucp_gpu_turn(const ucp_request_t *request);
+/* For a receive that has the sender's key: UCP_SELECT_LEADS, _FOLLOWS and _ROOMLESS. */
+unsigned ucp_gpu_flags(const ucp_request_t *request);
+
+/* Makes a room the receive's buffer. False if there is none to be had. */
+bool ucp_gpu_enter_room(ucp_request_t *request);
+/* Gives it up once the data is closed, and copies that on if the request's `status` is UCS_OK. */
+ucs_status_t ucp_gpu_leave_room(ucp_request_t *request, ucs_status_t status);
 
 /* For data that is about to go in messages: says why, once, if that is far slower than need be. */
 void ucp_gpu_warn_if_slow(const ucp_request_t *request, size_t length);

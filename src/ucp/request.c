@@ -1,6 +1,6 @@
 #include "ucp/request.h"
 
-#include "ucp/ep.h"
+#include "ucp/gpu.h"
 #include "ucp/rkey.h"
 
 #include <stdlib.h>
@@ -78,6 +78,8 @@ UCS_INLINE ucs_status_t let_go(ucp_request_t *request, ucs_status_t status)
         ucs_idmap_remove(&request->worker->request_ids, request->exchange.id);
     if (request->exchange.rkey)
         ucp_rkey_destroy(request->exchange.rkey);
+    if (ucs_unlikely(request->exchange.has_room))
+        status = ucp_gpu_leave_room(request, status);
     if (request->exchange.heap)
         free(request->exchange.heap);
     request->ep = NULL;

@@ -296,7 +296,7 @@ ucp_config_entry_t *ucp_rkey_config_for(ucp_rkey_h rkey, ucp_ep_h ep)
 ucs_status_t ucp_rkey_choose(ucp_request_t *request, ucp_op_t op, size_t length)
 {
     ucp_config_entry_t *config = ucp_rkey_config_for(request->exchange.rkey, request->ep);
-    unsigned flags = op == UCP_OP_RNDV_RECV ? ucp_gpu_turn(request) : 0;
+    unsigned flags = op == UCP_OP_RNDV_RECV ? ucp_gpu_flags(request) : 0;
     const ucp_choice_t *choice =
         config ? ucp_select(config, ucp_select_key(op, flags, &request->data), length) : NULL;
 

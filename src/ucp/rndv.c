@@ -251,6 +251,8 @@ static ucs_status_t plan(ucp_request_t *request, const ucp_offer_t *offer, size_
     if (status != UCS_OK)
         return status;
 
+    if (exchange->variant == UCP_VARIANT_RNDV_ROOM && !ucp_gpu_enter_room(request))
+        exchange->variant = UCP_VARIANT_RNDV_MESSAGE;
     if (exchange->variant == UCP_VARIANT_RNDV_MESSAGE)
         ucp_gpu_warn_if_slow(request, length);
     /* A peer that has our messages to copy has no core to spare for its own. */

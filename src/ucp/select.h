@@ -27,7 +27,8 @@ enum {
      * one that leads does, no turn is ever needed. */
     UCP_SELECT_LEADS = 16,
     UCP_SELECT_FOLLOWS = 32,
-    UCP_SELECT_PINNED = 64, /* the buffer is registered with the RDMA device */
+    UCP_SELECT_PINNED = 64,    /* the buffer is registered with the RDMA device */
+    UCP_SELECT_ROOMLESS = 128, /* other messages hold the rooms on its GPU */
 };
 
 /* An opening is what it costs a peer to map a buffer for one message, in four bits: nothing, 70 us
@@ -54,6 +55,7 @@ typedef enum {
     UCP_VARIANT_RNDV_MESSAGE, /* in messages, once asked */
     UCP_VARIANT_RNDV_READ,    /* the receiver copies */
     UCP_VARIANT_RNDV_WRITE,   /* the sender copies */
+    UCP_VARIANT_RNDV_ROOM,    /* the sender copies to a room on the GPU, and the receiver on */
     UCP_VARIANT_RNDV_SPLIT,   /* each copies half */
     UCP_VARIANT_RMA_MESSAGE,  /* the target's progress does it */
     UCP_VARIANT_RMA_DIRECT

@@ -25,7 +25,7 @@ void ucp_select_key_print(ucp_select_key_t key, ucs_strbuf_t *text)
     };
     static const char *const flags[] = { "sync",      "eager only",       "rendezvous only",
                                          "shareable", "leads on its GPU", "follows on its GPU",
-                                         "pinned" };
+                                         "pinned",    "no room left" };
     const char *separator = " (";
 
     ucs_strbuf_add(text, "%s", ops[key.op]);
@@ -50,6 +50,7 @@ const char *ucp_variant_name(ucp_variant_t variant)
         [UCP_VARIANT_RNDV_MESSAGE] = "rendezvous, in messages",
         [UCP_VARIANT_RNDV_READ] = "rendezvous, receiver reads",
         [UCP_VARIANT_RNDV_WRITE] = "rendezvous, sender writes",
+        [UCP_VARIANT_RNDV_ROOM] = "rendezvous, through a room",
         [UCP_VARIANT_RNDV_SPLIT] = "rendezvous, both copy",
         [UCP_VARIANT_RMA_MESSAGE] = "in messages",
         [UCP_VARIANT_RMA_DIRECT] = "direct",

@@ -127,6 +127,27 @@ static void offer_rendezvous(offers_t *offers, side_t sender, side_t receiver)
     offer_messages(offers, UCP_VARIANT_RNDV_MESSAGE, 2, 0);
 }
 
+/* Where neither GPU buffer is cheap to open, a room of the receiver's is. Processes of one GPU then
+ * both take a turn, of which one may serve the next message too. */
+static void offer_room(offers_t *offers, side_t sender, side_t receiver)
+{
+    const ucs_gpu_runtime_t *runtime = ucs_gpu_runtime(receiver.type, NULL);
+    const struct ucp_context *context = offers->config->context;
+    double turns = sender.follows || receiver.follows ? 1.5 * GPU_TURN : 0;
+    uct_cost_t copy;
+
+    if (!runtime || !runtime->chunks)
+        return;
+    sender.follows = false;
+    ucs_for_each_bit (
+        lane, ucp_mem_domains(context, offers->config->ep.lanes, runtime->device_type, false))
+        if (uct_transports[lane]->open_cost &&
+            rendezvous_cost(offers, lane, sender,
+                            (side_t){ runtime->device_type, 1, UCS_BIT(lane) }, true, &copy))
+            offer(offers, UCP_VARIANT_RNDV_ROOM, lane, 3 * offers->hop + 2 * copy.fixed + turns,
+                  2 * copy.per_byte);
+}
+
 static void offer_send(offers_t *offers, ucp_select_key_t key)
 {
     if (key.flags & UCP_SELECT_SYNC)
@@ -181,5 +202,8 @@ unsigned ucp_variants_list(const ucp_config_entry_t *config, ucp_select_key_t ke
         offer_rendezvous(&offers, offers.there, offers.here);
     else
         offer_rma(&offers, key.op == UCP_OP_PUT);
+    if (key.op == UCP_OP_RNDV_RECV && key.mem_type != UCS_MEMORY_TYPE_HOST &&
+        key.dt_class == UCP_CLASS_CONTIG && !(key.flags & UCP_SELECT_ROOMLESS))
+        offer_room(&offers, offers.there, offers.here);
     return offers.count;
 }

@@ -348,25 +348,41 @@ TEST_F(GpuMessages, LetOneProcessOfAGpuDoAllTheCopying)
 
 TEST_F(GpuMessages, SayOnceWhyTheyAreSlow)
 {
-    with_sides({}, [](Side &side) {
+    with_sides({ { "TLS", "shm,cuda_copy,rocm_copy" } }, [](Side &side) {
         Allocation managed(Kind::managed, Bytes(LONG));
         std::string first = log_of([&] { side.pass(managed); });
         EXPECT_EQ("", log_of([&] { side.pass(managed); }));
         if (!side.sends) {
-            EXPECT_CONTAINS(first, "much slower: another process cannot map");
+            EXPECT_CONTAINS(first, "much slower: UCX_TLS leaves out");
         }
-        EXPECT_CONTAINS(side.info(), "that no peer can map");
     });
 }
 
-TEST_F(GpuMessages, CopyRatherThanOpenAnAwkwardAllocation)
+TEST_F(GpuMessages, PassThroughARoomWhatIsSlowToOpenOrCannotBe)
 {
+    if (ON_ROCM)
+        GTEST_SKIP() << "ROCm has no rooms for messages";
     with_sides({}, [](Side &side) {
-        Allocation awkward(Kind::plain, Bytes(32 * CHUNK + 1));
-        auto pass = [&] { EXPECT_OK(side.wait(side.start(awkward.data, CHUNK / 2))); };
-        std::string log = log_of(pass);
-        EXPECT_EQ(!side.sends, log.find("register it") != std::string::npos) << log;
+        for (Kind kind : { Kind::managed, Kind::pooled, Kind::plain }) {
+            const Bytes data = pattern(LONG, int(kind));
+            Allocation buffer(kind, Bytes(kind == Kind::plain ? 32 * CHUNK + 1 : LONG + 1));
+            ucs_memory_t memory = ucs_memory_query(buffer.data);
+            Bytes got(LONG);
+            if (side.sends) {
+                EXPECT_OK(ucs_memory_copy(memory, buffer.data, data.data(), LONG));
+            }
+            uint64_t before = side.direct_bytes();
+            EXPECT_EQ("", log_of([&] {
+                          EXPECT_OK(side.wait(side.start(buffer.data, LONG + !side.sends)));
+                      }));
+            EXPECT_EQ(side.sends ? LONG : 0, side.direct_bytes() - before);
+            EXPECT_OK(ucs_memory_copy(memory, got.data(), buffer.data, LONG));
+            EXPECT_TRUE(same_bytes(data, got));
+            side.sends = !side.sends;
+        }
+        EXPECT_CONTAINS(side.info(), "that no peer can map");
         EXPECT_CONTAINS(side.info(), "opened for each message, in 560 us");
+        EXPECT_CONTAINS(side.info(), "through a room");
     });
 }
 
