@@ -27,8 +27,9 @@ static bool pushes(const ucc_request_t *request, unsigned rank)
     const ucc_call_t *call = &request->call;
     if (call->kind & UCC_ROOTED)
         return (rank == call->root) == !!(call->kind & UCC_FROM_ROOT);
-    /* The one block of an allgather then stays in its owner's cache. */
-    return !(call->kind & UCC_SCATTERS) &&
+    /* The one block of an allgather then stays in its owner's cache. But the owner of a longer one
+     * would have more to copy than the others. */
+    return call->kind == UCC_COLL_TYPE_ALLGATHER &&
            call->bytes >= (size_t)PUSHED_BLOCK * request->team->size;
 }
 

@@ -278,6 +278,16 @@ UCS_INLINE bool ucc_shm_has_posted(const ucc_slot_t *slot, uint64_t round)
     return (uint32_t)__atomic_load_n(&slot->stamp, __ATOMIC_ACQUIRE) == (uint32_t)round;
 }
 
+/* Saves a few lines the second trip that would follow the flag's. With more lines or readers, it
+ * would rather take them from their writer too early. */
+UCS_INLINE void ucc_shm_fetch_with_flag(const ucc_shm_t *shm, uint64_t round, unsigned sender,
+                                        size_t length)
+{
+    if (ucc_slot_far_bytes(length) <= shm->prefetch_bytes)
+        ucc_prefetch(ucc_shm_slot(shm, round, sender)->data + UCC_NEAR_BYTES,
+                     ucc_slot_far_bytes(length));
+}
+
 /* For a rank that received without waiting, so that its senders may be calls ahead. It returns the
  * slot of the next round if its only sender has posted that, or else NULL. Fetching what is yet to
  * be written would take it from its writer, and a root of many readers cannot afford that. */

@@ -140,8 +140,10 @@ UCS_INLINE void fill_cells(const ucc_call_t *call, const ucc_shm_t *shm)
             memcpy(cell, &block.length, sizeof block.length);
         ucs_copy(cell + letter->prefix, ucc_at(call->src, part.offset), part.length);
     }
-    if (bytes > UCC_NEAR_BYTES && ucc_shm_offers(shm, call, bytes))
-        ucs_cache_offer(cells, bytes);
+    /* The flag's line is yet to be written, so it stays. */
+    size_t near = bytes + letter->prefix <= UCC_PAIRED_BYTES ? UCC_NEAR_BYTES - letter->prefix : 0;
+    if (bytes > near && ucc_shm_offers(shm, call, bytes))
+        ucs_cache_offer(cells + near, bytes - near);
 }
 
 /* Writes the next piece; the first one also posts the round. False if there is no room yet. */
@@ -205,6 +207,10 @@ UCS_INLINE unsigned sender_at(const ucc_call_t *call, const ucc_shm_t *shm, unsi
 UCS_INLINE ucc_status_t open_letters(ucc_request_t *request, const ucc_call_t *call, ucc_shm_t *shm)
 {
     ucc_letter_t *letter = &shm->letter;
+    unsigned first = sender_at(call, shm, 0);
+    size_t likely = letter->prefix ? 2 * letter->prefix + ucc_call_received(call, first).length
+                                   : letter->stride * letter->cells;
+    ucc_shm_fetch_with_flag(shm, letter->round, first, likely);
     ucc_status_t status = call->kind & UCC_FROM_ROOT
                               ? ucc_shm_test_rank(request, letter->round, call->root)
                               : ucc_shm_test(request, letter->round);
@@ -348,7 +354,7 @@ UCS_INLINE void prepare_next(const ucc_call_t *call, const ucc_shm_t *shm, bool 
 {
     const ucc_letter_t *letter = &shm->letter;
     size_t bytes = letter->sends ? letter->stride * letter->cells : 0;
-    ucc_shm_claim_ahead(shm, call, bytes > UCC_SLOT_BYTES ? 0 : bytes);
+    ucc_shm_claim_ahead(shm, call, bytes > UCC_SLOT_BYTES ? 0 : bytes + letter->prefix);
     if (bytes > UCC_SLOT_BYTES)
         ucs_cache_claim(ucc_shm_region(shm, shm->rank, shm->staged % UCC_REGIONS),
                         call->kind & UCC_ROOTED ? bytes : ucs_min(bytes, HINTED_BYTES));
@@ -356,7 +362,8 @@ UCS_INLINE void prepare_next(const ucc_call_t *call, const ucc_shm_t *shm, bool 
         return;
     unsigned sender = sender_at(call, shm, 0);
     size_t stride = stride_of(shm, sender);
-    const ucc_slot_t *later = ucc_shm_fetch_ahead(shm, call, stride * letter->cells);
+    const ucc_slot_t *later =
+        ucc_shm_fetch_ahead(shm, call, stride * letter->cells + letter->prefix);
     if (later && is_staged(letter, stride) && letter->cells == 1)
         ucc_prefetch(
             ucc_shm_region(shm, sender, ((const header_t *)later->data)->first % UCC_REGIONS),
@@ -405,7 +412,8 @@ static double staged_cost(const ucc_team_t *team, const ucc_call_t *call)
         return INFINITY;
     double block = ucc_shm_block_bytes(team, call), peers = team->size - 1;
     double out = cells_of(call, team->size) * block, time;
-    if (out <= UCC_NEAR_BYTES)
+    /* Uneven blocks are likely to fit the flag's line if one and a half times their mean does. */
+    if (out * (call->kind & UCC_VARIES ? 1.5 : 1) <= UCC_NEAR_BYTES)
         return 1.02 * costs->round;
     /* With a root, writing and reading run side by side. */
     if (call->kind & UCC_FROM_ROOT)

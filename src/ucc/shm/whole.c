@@ -3,15 +3,6 @@
 
 enum { DONE, ROUND }; /* the request's state: bytes finished, and the open round or 0 */
 
-/* Saves a few lines the second trip that would follow the flag's. With more lines or readers, it
- * would rather take them from their writer too early. */
-static void fetch_with_flag(const ucc_shm_t *shm, uint64_t round, unsigned sender, size_t length)
-{
-    if (ucc_slot_far_bytes(length) <= shm->prefetch_bytes)
-        ucc_prefetch(ucc_shm_slot(shm, round, sender)->data + UCC_NEAR_BYTES,
-                     ucc_slot_far_bytes(length));
-}
-
 /* Each rank that sends posts all its input in its slot, and the others take their blocks there. */
 
 UCS_INLINE size_t input_bytes(const ucc_call_t *call)
@@ -63,7 +54,8 @@ UCS_INLINE ucc_status_t board_with_root(ucc_request_t *request, const ucc_call_t
             ucc_call_copy_own(call, shm->rank);
     }
     if (from_root != is_root) {
-        fetch_with_flag(shm, shm->posted, from_root ? call->root : ucc_shm_peer(shm, 1), length);
+        ucc_shm_fetch_with_flag(shm, shm->posted, from_root ? call->root : ucc_shm_peer(shm, 1),
+                                length);
         status = from_root ? ucc_shm_test_rank(request, shm->posted, call->root)
                            : ucc_shm_test(request, shm->posted);
         if (status != UCC_OK)
@@ -90,7 +82,7 @@ UCS_INLINE ucc_status_t board(ucc_request_t *request, ucc_call_t call)
             if (call.kind & UCC_GATHERS)
                 ucc_call_copy_own(&call, shm->rank);
         }
-        fetch_with_flag(shm, state[ROUND], ucc_shm_peer(shm, 1), length);
+        ucc_shm_fetch_with_flag(shm, state[ROUND], ucc_shm_peer(shm, 1), length);
         ucc_status_t status = ucc_shm_test(request, state[ROUND]);
         if (status != UCC_OK)
             return status;

@@ -11,7 +11,7 @@
 
 ucc_pace_t ucc_pace(const ucc_team_t *team, size_t bytes, unsigned root, size_t least_round)
 {
-    size_t round = ucs_max(ucc_slice_bytes(bytes, ROUNDS), ucs_min(bytes, least_round));
+    size_t round = ucc_slice_bytes(bytes, ucs_max(ucs_min(bytes / least_round, ROUNDS), 1));
     ucc_pace_t pace = { .lanes = ucs_max(ucs_min(round / UCC_LEAST_LANE, team->smallest_host), 1) };
     pace.piece_bytes = ucc_slice_bytes(round, pace.lanes);
     pace.rounds = (unsigned)ucc_chunks(bytes, pace.piece_bytes * pace.lanes);

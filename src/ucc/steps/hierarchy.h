@@ -11,8 +11,8 @@
  * lead, each in a lane of its own pieces. */
 #define UCC_LEAST_LANE (32 << 10)
 
-/* Short rounds fill the pipeline sooner, and long ones need fewer messages. So there are eight,
- * unless they would have fewer than `least_round` bytes. */
+/* Short rounds fill the pipeline sooner, and long ones need fewer messages. So there are up to
+ * eight, each of at least `least_round` bytes. */
 ucc_pace_t ucc_pace(const ucc_team_t *team, size_t bytes, unsigned root, size_t least_round);
 
 /* So many pieces of a round in DST, from that of a lane on. */
