@@ -23,6 +23,18 @@ UCS_INLINE ucc_range_t ucc_slice(size_t length, size_t slice_bytes, size_t index
     return range;
 }
 
+/* How many chunks the bytes take; at least one. */
+UCS_INLINE double ucc_chunks(double bytes, size_t chunk_bytes)
+{
+    return bytes <= chunk_bytes ? 1 : ceil(bytes / chunk_bytes);
+}
+
+/* log2(size), rounded up. */
+UCS_INLINE unsigned ucc_levels(unsigned size)
+{
+    return size > 1 ? 32 - __builtin_clz(size - 1) : 0;
+}
+
 #define UCC_MOST_ALGORITHMS 32
 #define UCC_HOST_MEMORY (1u << UCC_MEMORY_TYPE_HOST)
 
@@ -48,7 +60,7 @@ typedef struct ucc_algorithm {
 /* State that algorithms keep for each team. Its address identifies it. */
 typedef struct ucc_attachment {
     size_t size;
-    /* When the team is destroyed. It cannot wait for other ranks. */
+    /* Optional; when the team is destroyed. It cannot wait for other ranks. */
     void (*close)(ucc_team_t *team, void *state);
 } ucc_attachment_t;
 

@@ -13,8 +13,6 @@
 
 #define MAX_BYTES ((1ull << 44) - 1) /* what a signature holds */
 
-#define refuse(...) ucc_fail(UCC_ERR_INVALID_PARAM, "ucc_collective_init: " __VA_ARGS__)
-
 /* One of the two buffers. */
 typedef struct {
     char *buffer;
@@ -54,16 +52,17 @@ UCS_INLINE ucc_status_t read_unit(const side_t *side, size_t *unit)
         *unit = ucc_datatype_bytes(ucc_datatype_own(side->datatype), side->buffer,
                                    side->count && side->buffer);
     else
-        return refuse("%#zx is no datatype", (size_t)side->datatype);
-    return side->count && !side->buffer ? refuse("a buffer of %zu elements is NULL", side->count)
-                                        : UCC_OK;
+        return ucc_refuse("%#zx is no datatype", (size_t)side->datatype);
+    return side->count && !side->buffer
+               ? ucc_refuse("a buffer of %zu elements is NULL", side->count)
+               : UCC_OK;
 }
 
 UCS_INLINE ucc_status_t to_bytes(uint64_t count, size_t unit, size_t *bytes)
 {
     if (ucs_likely(!__builtin_mul_overflow(count, unit, bytes) && *bytes <= MAX_BYTES))
         return UCC_OK;
-    return refuse("%zu elements are 16 TiB or more", (size_t)count);
+    return ucc_refuse("%zu elements are 16 TiB or more", (size_t)count);
 }
 
 /* A buffer of `blocks` equal ones. */
@@ -84,7 +83,7 @@ UCS_INLINE ucc_status_t read_even(const ucc_coll_buffer_info_t *info, unsigned b
         return status;
     side->blocks.length = side->blocks.stride = info->count / blocks * unit;
     if (info->count % blocks)
-        return refuse("%zu elements do not divide among %u ranks", (size_t)info->count, blocks);
+        return ucc_refuse("%zu elements do not divide among %u ranks", (size_t)info->count, blocks);
     return UCC_OK;
 }
 
@@ -102,7 +101,7 @@ UCS_INLINE ucc_status_t read_uneven(const reader_t *reader, const ucc_coll_buffe
     size_t unit = 0;
     *side = (side_t){ info->buffer, info->datatype, info->mem_type, { .table = table } };
     if (!info->counts || (displaced && !info->displacements))
-        return refuse("the counts or the displacements are NULL");
+        return ucc_refuse("the counts or the displacements are NULL");
     bool wide_counts = reader->flags & UCC_COLL_ARGS_FLAG_COUNT_64BIT;
     ucc_recipe_add_array(reader->recipe, info->counts, (size_t)reader->size * (4 << wide_counts));
     if (displaced)
@@ -116,7 +115,7 @@ UCS_INLINE ucc_status_t read_uneven(const reader_t *reader, const ucc_coll_buffe
         if (displaced && count && !wide && reader->signed_displacements)
             start = (int64_t)(int32_t)start;
         if ((int64_t)start < 0 && ucc_datatype_is_packed(info->datatype))
-            return refuse("a displacement in a packed type is negative");
+            return ucc_refuse("a displacement in a packed type is negative");
         table[rank] = (ucc_range_t){ start, count };
         if (count)
             side->count = ucs_max(side->count, (int64_t)start < 0 ? count : start + count);
@@ -132,7 +131,7 @@ UCS_INLINE ucc_status_t read_uneven(const reader_t *reader, const ucc_coll_buffe
     }
     side->span = side->count * unit;
     if (status == UCC_OK && side->bytes > MAX_BYTES)
-        return refuse("the blocks together are 16 TiB or more");
+        return ucc_refuse("the blocks together are 16 TiB or more");
     return status;
 }
 
@@ -177,7 +176,7 @@ UCS_INLINE ucc_status_t check_side(const reader_t *reader, side_t *side)
     if (side->memory != UCC_MEMORY_TYPE_HOST || ucc_datatype_own(side->datatype))
         ucc_recipe_void(recipe);
     if ((unsigned)side->memory >= UCC_MEMORY_TYPE_LAST)
-        return refuse("a buffer's memory type is not one of ucc_memory_type_t");
+        return ucc_refuse("a buffer's memory type is not one of ucc_memory_type_t");
     return UCC_OK;
 }
 
@@ -224,17 +223,17 @@ UCS_INLINE ucc_status_t read_both(reader_t *reader)
         return status;
     if (reader->kind == UCC_COLL_TYPE_REDUCE_SCATTERV) {
         if (src->bytes != dst->bytes)
-            return refuse("the source has %zu bytes, but the counts add up to %zu", src->bytes,
-                          dst->bytes);
+            return ucc_refuse("the source has %zu bytes, but the counts add up to %zu", src->bytes,
+                              dst->bytes);
         src->blocks = dst->blocks;
         narrow(dst, reader->rank, false);
     }
     size_t sent = ucc_block(&src->blocks, reader->rank).length;
     size_t received = ucc_block(&dst->blocks, reader->rank).length;
     if (sent != received || (reader->kind & UCC_REDUCES && src->datatype != dst->datatype))
-        return refuse("the source and the destination differ in datatype or count: this rank's "
-                      "own block has %zu bytes in one and %zu in the other",
-                      sent, received);
+        return ucc_refuse("the source and the destination differ in datatype or count: this rank's "
+                          "own block has %zu bytes in one and %zu in the other",
+                          sent, received);
     return UCC_OK;
 }
 
@@ -268,7 +267,7 @@ UCS_INLINE ucc_status_t check_overlap(const reader_t *reader, ucc_call_t *call)
                          to + ucc_block(&dst->blocks, reader->rank).offset;
     if (call->kind == UCC_COLL_TYPE_ALLTOALLV && !call->in_place && from == to && src->bytes &&
         memcmp(src->blocks.table, dst->blocks.table, reader->size * sizeof(ucc_range_t)) == 0)
-        return refuse("the source and the destination coincide, but the call is not in place");
+        return ucc_refuse("the source and the destination coincide, but the call is not in place");
     /* Displaced blocks may rightly lie between those of the other side, and packed ones anywhere.
      */
     if (call->in_place || ucc_datatype_is_packed(src->datatype) ||
@@ -276,7 +275,7 @@ UCS_INLINE ucc_status_t check_overlap(const reader_t *reader, ucc_call_t *call)
         !src->bytes || !dst->bytes ||
         (from < to ? to - from >= src->bytes : from - to >= dst->bytes))
         return UCC_OK;
-    return refuse("the source and the destination overlap in part");
+    return ucc_refuse("the source and the destination overlap in part");
 }
 
 UCS_INLINE bool has_whole_pairs(const reader_t *reader)
@@ -300,10 +299,10 @@ UCS_INLINE ucc_status_t read_operator(const reader_t *reader, ucc_request_t *req
     call->op = reader->args->op;
     call->datatype = reader->src.datatype;
     if ((unsigned)call->op >= UCC_OP_LAST)
-        return refuse("%d is no operator", call->op);
+        return ucc_refuse("%d is no operator", call->op);
     if (ucs_unlikely(call->op == UCC_OP_MAXLOC || call->op == UCC_OP_MINLOC) &&
         !has_whole_pairs(reader))
-        return refuse("%s takes pairs of elements, but a count is odd", ucc_op_names[call->op]);
+        return ucc_refuse("%s takes pairs of elements, but a count is odd", ucc_op_names[call->op]);
     request->kernel =
         ucc_kernel_find(request->context->kernels, call->datatype >> UCC_DATATYPE_SHIFT, call->op);
     return request->kernel ? UCC_OK : ucc_decline("its operator does not apply to its datatype");
@@ -337,7 +336,7 @@ UCS_INLINE ucc_status_t read_call(const ucc_coll_args_t *args, ucc_request_t *re
     const ucc_team_t *team = request->team;
     uint64_t root = kind & UCC_ROOTED ? args->root : 0;
     if (root >= team->size)
-        return refuse("a team of %u ranks has no root %zu", team->size, (size_t)root);
+        return ucc_refuse("a team of %u ranks has no root %zu", team->size, (size_t)root);
     if (kind & UCC_VARIES && team->size > UCC_FEW_RANKS &&
         !(collective->tables = malloc(2 * sizeof(ucc_range_t) * team->size)))
         return UCC_ERR_NO_MEMORY;
@@ -370,7 +369,7 @@ UCS_INLINE ucc_status_t read_call(const ucc_coll_args_t *args, ucc_request_t *re
     call->sent = src->blocks;
     call->received = dst->blocks;
     if (call->bytes > MAX_BYTES)
-        return refuse("the blocks together are 16 TiB or more");
+        return ucc_refuse("the blocks together are 16 TiB or more");
     status = kind & UCC_REDUCES ? read_operator(&reader, request) : UCC_OK;
     if (status == UCC_OK)
         status = check_overlap(&reader, call);
@@ -417,6 +416,6 @@ ucc_status_t ucc_arguments_read(const ucc_coll_args_t *args, ucc_request_t *requ
     case UCC_COLL_TYPE_SCATTERV:
         return read_call(args, request, UCC_COLL_TYPE_SCATTERV);
     default:
-        return refuse("%#x is no collective", args->coll_type);
+        return ucc_refuse("%#x is no collective", args->coll_type);
     }
 }

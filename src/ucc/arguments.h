@@ -1,6 +1,7 @@
 #ifndef UCC_ARGUMENTS_H
 #define UCC_ARGUMENTS_H
 
+#include "ucc/lib.h"
 #include "ucc/recipe.h"
 #include "ucc/request.h"
 
@@ -26,6 +27,8 @@ UCS_INLINE uint64_t ucc_arguments_flags(const ucc_coll_args_t *args)
 /* Fills in the `call`, `kernel`, `tables` and `detour` of a collective that has its team, and adds
  * to its `recipe`. It logs what is wrong. The last two are the caller's to free even then. */
 ucc_status_t ucc_arguments_read(const ucc_coll_args_t *args, ucc_request_t *request);
+
+#define ucc_refuse(...) ucc_fail(UCC_ERR_INVALID_PARAM, "ucc_collective_init: " __VA_ARGS__)
 
 /* UCC_ERR_NOT_SUPPORTED. Programs try a collective and fall back, so this is no error to log. */
 ucc_status_t ucc_decline(const char *reason) __attribute__((cold));

@@ -15,8 +15,6 @@
 #define LINGER_POLLS 512 /* some tens of microseconds at most */
 #define LINGER_YIELDS 4
 
-#define refuse(...) ucc_fail(UCC_ERR_INVALID_PARAM, "ucc_collective_init: " __VA_ARGS__)
-
 static UCS_COLD ucc_status_t read_for_subset(ucc_coll_args_t args, ucc_request_t *request)
 {
     ucc_team_t *team = request->team;
@@ -34,7 +32,7 @@ static ucc_status_t read_arguments(const ucc_coll_args_t *args, ucc_request_t *r
     request->timeout = 0;
     if (ucc_arguments_flags(args) & UCC_COLL_ARGS_FLAG_TIMEOUT) {
         if (!(args->timeout >= 0))
-            return refuse("a time-out cannot be %g seconds", args->timeout);
+            return ucc_refuse("a time-out cannot be %g seconds", args->timeout);
         request->timeout = ucs_min(args->timeout, MAX_TIMEOUT);
         ucc_recipe_void(&ucc_collective_of(request)->recipe);
     }
@@ -84,7 +82,7 @@ static __attribute__((noinline)) ucc_status_t prepare(const ucc_coll_args_t *arg
     ucc_collective_of(request)->tables = NULL;
     request->detour = NULL;
     if (ucs_unlikely(team->roll_call || (team->join.handle.status != UCC_OK && !team->is_late)))
-        return refuse("the team is not ready; ucc_team_create_test must first return UCC_OK");
+        return ucc_refuse("the team is not ready; ucc_team_create_test must first return UCC_OK");
     if (ucs_unlikely(team->declines))
         return ucc_decline(team->declines);
     ucc_context_t *context = request->context = team->context;

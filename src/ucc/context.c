@@ -3,6 +3,7 @@
 #include "ucc/arguments.h"
 #include "ucc/engine.h"
 #include "ucc/lib.h"
+#include "ucc/roll_call.h"
 #include "ucc/select.h"
 #include "ucc/steps/steps.h"
 #include "ucp/context.h"

@@ -46,7 +46,7 @@ static ucc_status_t part_open(ucc_team_t *team, ucc_part_t which, unsigned size,
 
 ucc_status_t ucc_parts_open(ucc_team_t *team)
 {
-    if (team->hosts == 1 || team->hosts == team->size)
+    if (ucc_is_flat(team))
         return UCC_OK;
     unsigned lane = team->place - team->starts[team->host];
     ucc_status_t status = part_open(team, UCC_PART_HOST, ucc_host_size(team, team->host), lane);

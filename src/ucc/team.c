@@ -5,6 +5,7 @@
 #include "ucc/engine.h"
 #include "ucc/lib.h"
 #include "ucc/open_mpi.h"
+#include "ucc/roll_call.h"
 #include "ucc/steps/steps.h"
 
 #include <stdlib.h>
@@ -61,7 +62,8 @@ void ucc_team_close(ucc_team_t *team)
     ucs_list_for_each_safe (link, &team->subteams)
         ucc_team_close(ucs_container_of(link, ucc_team_t, link));
     for (attached_t *attached; (attached = team->attached);) {
-        attached->kind->close(team, attached->state);
+        if (attached->kind->close)
+            attached->kind->close(team, attached->state);
         team->attached = attached->next;
         free(attached);
     }

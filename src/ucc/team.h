@@ -109,6 +109,13 @@ UCS_INLINE unsigned ucc_host_size(const ucc_team_t *team, unsigned host)
     return team->starts[host + 1] - team->starts[host];
 }
 
+/* Whether the team's tree is the plain one over its ranks, so that plans can evaluate it in pairs.
+ * Other teams have the hierarchy. */
+UCS_INLINE bool ucc_is_flat(const ucc_team_t *team)
+{
+    return team->hosts == 1 || team->hosts == team->size;
+}
+
 /* Folds a value into a key. */
 UCS_INLINE uint64_t ucc_mix(uint64_t key, uint64_t value)
 {

@@ -67,7 +67,7 @@ static ucc_status_t refuse(const char *word, const char *reason)
 
 static ucc_status_t parse_algorithm(const char *word, rule_t *rule)
 {
-    const char *names[64 + 1] = { NULL };
+    const char *names[UCC_MOST_ALGORITHMS + 1] = { NULL };
     for (unsigned row = 0; row < ucc_algorithm_count; row++)
         names[row] = ucc_algorithms[row]->name;
     unsigned row;

@@ -4,7 +4,6 @@
 #include "ucc/engine.h"
 #include "ucc/names.h"
 #include "ucc/shm/shm.h"
-#include "ucc/steps/plan.h"
 #include "ucs/clock.h"
 #include "ucs/log.h"
 

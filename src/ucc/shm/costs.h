@@ -10,11 +10,6 @@ UCS_INLINE double ucc_shm_block_bytes(const ucc_team_t *team, const ucc_call_t *
     return (double)call->bytes / (call->kind & (UCC_GATHERS | UCC_SCATTERS) ? team->size : 1);
 }
 
-UCS_INLINE double ucc_shm_pieces(size_t bytes, size_t piece)
-{
-    return bytes <= piece ? 1 : ceil((double)bytes / piece);
-}
-
 /* A line that many ranks read is slow to reach them, and to get back: like so many more bytes. */
 UCS_INLINE double ucc_shm_crowd_bytes(const ucc_team_t *team)
 {

@@ -101,8 +101,7 @@ static void reduce(const ucc_request_t *request, size_t index)
 
 static size_t count_chunks(const ucc_call_t *call, const ucc_shm_t *shm)
 {
-    size_t whole = shm->box_bytes * shm->size;
-    return call->bytes <= whole ? 1 : (call->bytes + whole - 1) / whole;
+    return (size_t)ucc_chunks(call->bytes, shm->box_bytes * shm->size);
 }
 
 static ucc_status_t slices_progress(ucc_request_t *request)

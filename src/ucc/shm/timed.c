@@ -37,18 +37,13 @@ typedef struct {
     record_t records[UCC_KINDS][SIZES];
 } timing_t;
 
-static void timing_close(ucc_team_t *team, void *state)
-{
-    (void)team, (void)state;
-}
-
-static const ucc_attachment_t timing_attachment = { sizeof(timing_t), timing_close };
+static const ucc_attachment_t timing_attachment = { sizeof(timing_t) };
 
 /* Gives the rows of the contenders, and the one with the best estimate. */
 static uint64_t contenders_for(const ucc_team_t *team, const ucc_call_t *call, uint8_t *best_row,
                                double *best_cost)
 {
-    double costs[64];
+    double costs[UCC_MOST_ALGORITHMS];
     *best_cost = INFINITY;
     for (unsigned row = 0; row < ucc_algorithm_count; row++) {
         const ucc_algorithm_t *algorithm = ucc_algorithms[row];

@@ -124,7 +124,7 @@ static double board_cost(const ucc_team_t *team, const ucc_call_t *call)
         return INFINITY;
     if (call->kind & UCC_ROOTED || input <= UCC_NEAR_BYTES)
         return costs->round;
-    return ucc_shm_pieces(input, UCC_SLOT_BYTES) * costs->round + input * costs->posted_byte +
+    return ucc_chunks(input, UCC_SLOT_BYTES) * costs->round + input * costs->posted_byte +
            ((team->size - 1) * block + ucc_shm_crowd_bytes(team)) * costs->read_byte;
 }
 

@@ -87,11 +87,6 @@ UCS_INLINE ucc_span_t ucc_span(ucc_buffer_t buffer, size_t offset, size_t length
     return (ucc_span_t){ buffer, { offset, length } };
 }
 
-UCS_INLINE unsigned ucc_levels(unsigned size)
-{
-    return size > 1 ? 32 - __builtin_clz(size - 1) : 0;
-}
-
 /* Slices `first` up to `last` of a call that is cut into `parts`. */
 UCS_INLINE ucc_range_t ucc_slices(const ucc_shape_t *shape, unsigned parts, size_t first,
                                   size_t last)
@@ -123,18 +118,6 @@ UCS_INLINE void ucc_step_copy_own(const ucc_shape_t *shape, ucc_step_t *step)
     step->action = UCC_COPY;
     step->source = (ucc_span_t){ UCC_SRC, ucc_call_sent(&shape->call, shape->rank) };
     step->target = (ucc_span_t){ UCC_DST, ucc_call_received(&shape->call, shape->rank) };
-}
-
-/* Whether the team's tree is the plain one over its ranks, so that plans can evaluate it in pairs.
- * Other teams have the hierarchy. */
-UCS_INLINE bool ucc_is_flat(const ucc_team_t *team)
-{
-    return team->hosts == 1 || team->hosts == team->size;
-}
-
-UCS_INLINE double ucc_chunks(double bytes, size_t chunk_bytes)
-{
-    return bytes <= chunk_bytes ? 1 : ceil(bytes / chunk_bytes);
 }
 
 /* The time of a rank that handles so many messages in turn, of so many bytes together, while the

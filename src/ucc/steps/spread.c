@@ -59,7 +59,7 @@ const ucc_plan_t ucc_spread = { spread_step, .chunk_bytes = UCC_HIERARCHY_CHUNK,
 
 double ucc_spread_cost(const ucc_team_t *team, const ucc_call_t *call)
 {
-    if (team->hosts == 1 || (team->fullest_host > 1 && !team->parts[UCC_PART_HOST]))
+    if (team->hosts == 1 || !(ucc_is_flat(team) || team->parts[UCC_PART_HOST]))
         return INFINITY;
     size_t bytes = ucs_min(call->bytes, UCC_HIERARCHY_CHUNK);
     const ucc_pace_t pace = spread_pace(team, bytes, 0);
