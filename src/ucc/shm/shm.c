@@ -5,6 +5,11 @@
 #include "ucp/peer.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* since Linux 5.14 */
+#endif
 
 /* Data crosses between cores fastest once it has left the writer's first cache, which sets the
  * size of a box. All of a rank's boxes should stay in its second. */
@@ -146,6 +151,9 @@ static void conclude(ucc_team_t *team, ucc_shm_t *shm)
     free(shm->invitations);
     shm->invitations = NULL;
     team->shm = shm;
+    /* A late team is in heavy use. Its ranks would fault on each page of slots at the same time. */
+    if (team->is_late)
+        madvise(shm->presence, (char *)shm->pairs - (char *)shm->presence, MADV_POPULATE_WRITE);
 }
 
 ucc_status_t ucc_shm_join(ucc_request_t *request)
