@@ -231,9 +231,9 @@ TEST_F(GpuIpc, DropsWhatADeadOwnerLent)
         void *places[] = { visit(rank, first), visit(rank, second) };
         EXPECT_TRUE(is_mapped(places[0]) && is_mapped(places[1]));
         rank.meet();
-        if (rank.index)
-            _exit(HasFailure());
-        EXPECT_TRUE(goes_away(places[0]) && goes_away(places[1]));
+        EXPECT_TRUE(rank.index || (goes_away(places[0]) && goes_away(places[1])));
+        /* Rank 0 frees nothing either: the other's death may show before it has closed all. */
+        _exit(HasFailure());
     });
 }
 
