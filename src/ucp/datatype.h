@@ -33,8 +33,19 @@ typedef struct ucp_iter {
     ucp_stage_t *stage;
 } ucp_iter_t;
 
-/* True if the call's buffer is contiguous host memory; `*length` is then its size. Unless it
- * `may_ask` a GPU driver, it makes no call, and says false when in doubt. */
+/* Whether a buffer of the call is host memory. Unless it `may_ask` a GPU driver, it makes no call,
+ * and says false when in doubt. */
+UCS_INLINE bool ucp_is_host(const struct ucp_context *context, const void *buffer,
+                            const ucp_request_param_t *param, bool may_ask)
+{
+    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE &&
+        param->memory_type != UCS_MEMORY_TYPE_UNKNOWN)
+        return param->memory_type == UCS_MEMORY_TYPE_HOST;
+    return ucp_is_surely_host(context, buffer) ||
+           (may_ask && ucs_memory_query(buffer).type == UCS_MEMORY_TYPE_HOST);
+}
+
+/* The same, and whether it is contiguous; `*length` is then its size. */
 UCS_INLINE bool ucp_is_plain(const struct ucp_context *context, const void *buffer, size_t count,
                              const ucp_request_param_t *param, bool may_ask, size_t *length)
 {
@@ -45,11 +56,7 @@ UCS_INLINE bool ucp_is_plain(const struct ucp_context *context, const void *buff
         return false;
     if (ucs_unlikely(!buffer))
         return !*length;
-    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE &&
-        param->memory_type != UCS_MEMORY_TYPE_UNKNOWN)
-        return param->memory_type == UCS_MEMORY_TYPE_HOST;
-    return ucp_is_surely_host(context, buffer) ||
-           (may_ask && ucs_memory_query(buffer).type == UCS_MEMORY_TYPE_HOST);
+    return ucp_is_host(context, buffer, param, may_ask);
 }
 
 UCS_INLINE void ucp_iter_open_contig(ucp_iter_t *iter, const void *buffer, size_t length,

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+#define MOST_GATHERED 1024
+
 char *ucp_send_open(ucp_request_t *request, ucp_form_t form, size_t size, size_t *head)
 {
     const ucp_envelope_t *envelope = &request->send.envelope;
@@ -121,20 +123,42 @@ static ucs_status_t keep_header(ucp_request_t *request)
     return UCS_OK;
 }
 
-/* UCX_STATS closes the inline path, which counts nothing, and short messages go the same way from
- * here. */
-static UCS_COLD bool send_short_and_count(ucp_ep_h ep, const ucp_envelope_t *envelope,
-                                          unsigned flags, const void *buffer, size_t count,
-                                          const ucp_request_param_t *param,
-                                          ucs_status_ptr_t *answer)
+/* False unless the call's buffer is a short iov of host memory. */
+static bool gather(ucp_context_h context, const ucp_dt_iov_t *pieces, size_t count,
+                   const ucp_request_param_t *param, char room[MOST_GATHERED], size_t *length)
 {
-    size_t length, limit = ucp_ep_short_limit(ep);
-    bool is_sent = ucp_send_short(ep->worker, ep, *envelope, flags, buffer, count, param, &limit,
-                                  &length, answer);
+    if (!(param->op_attr_mask & UCP_OP_ATTR_FIELD_DATATYPE) ||
+        param->datatype != ucp_dt_make_iov() || !pieces)
+        return false;
+    *length = 0;
+    for (const ucp_dt_iov_t *piece = pieces; piece < pieces + count; *length += piece++->length) {
+        if (piece->length > MOST_GATHERED - *length || !piece->buffer ||
+            (!*length && !ucp_is_host(context, piece->buffer, param, true)))
+            return false;
+        ucs_copy(room + *length, piece->buffer, piece->length);
+    }
+    return true;
+}
 
-    if (is_sent)
-        ucp_ep_count(ep, UCP_TALLY_EAGER, length);
-    return is_sent;
+/* The short messages that the inline path leaves: an iov, and under UCX_STATS all, since that path
+ * counts nothing. */
+static bool send_short_after_all(ucp_ep_h ep, const ucp_envelope_t *envelope, unsigned flags,
+                                 const void *buffer, size_t count, const ucp_request_param_t *param,
+                                 ucs_status_ptr_t *answer)
+{
+    ucp_worker_h worker = ep->worker;
+    size_t length, limit = worker->has_stats ? ucp_ep_short_limit(ep) : ep->inline_limit;
+    char gathered[MOST_GATHERED];
+
+    if (gather(worker->context, buffer, count, param, gathered, &length))
+        buffer = gathered;
+    else if (!worker->has_stats ||
+             !ucp_is_plain(worker->context, buffer, count, param, true, &length))
+        return false;
+    if (!ucp_send_short(ep, *envelope, flags, buffer, length, param, limit, answer))
+        return false;
+    ucp_ep_count(ep, UCP_TALLY_EAGER, length);
+    return true;
 }
 
 ucs_status_ptr_t ucp_send_with_request(ucp_ep_h ep, const ucp_envelope_t *envelope, unsigned flags,
@@ -143,8 +167,7 @@ ucs_status_ptr_t ucp_send_with_request(ucp_ep_h ep, const ucp_envelope_t *envelo
 {
     ucs_status_ptr_t answer = NULL;
 
-    if (ep->worker->has_stats &&
-        send_short_and_count(ep, envelope, flags, buffer, count, param, &answer))
+    if (send_short_after_all(ep, envelope, flags, buffer, count, param, &answer))
         return answer;
     if (!ucp_may_wait(param)) {
         ucs_status_t status = ucp_ep_connect(ep);

@@ -27,18 +27,16 @@ ucs_status_ptr_t ucp_send_with_request(ucp_ep_h ep, const ucp_envelope_t *envelo
 /* The answer for a message that is committed, but that the transport holds back. */
 ucs_status_ptr_t ucp_send_await_handover(ucp_ep_h ep, const ucp_request_param_t *param);
 
-/* Puts plain data that is shorter than `*limit` straight into the transport, if that has room. */
-UCS_INLINE bool ucp_send_short(ucp_worker_h worker, ucp_ep_h ep, ucp_envelope_t envelope,
-                               unsigned flags, const void *buffer, size_t count,
-                               const ucp_request_param_t *param, const size_t *limit, size_t *sent,
-                               ucs_status_ptr_t *answer)
+/* Puts host data that is shorter than `limit` straight into the transport, if that has room. */
+UCS_INLINE bool ucp_send_short(ucp_ep_h ep, ucp_envelope_t envelope, unsigned flags,
+                               const void *buffer, size_t length, const ucp_request_param_t *param,
+                               size_t limit, ucs_status_ptr_t *answer)
 {
-    size_t length, head = ucp_envelope_size(&envelope);
+    size_t head = ucp_envelope_size(&envelope);
     char *room;
 
     if (ucs_unlikely(flags & ~UCP_SELECT_EAGER || !ucs_list_is_empty(&ep->waiting) ||
-                     !ucp_is_plain(worker->context, buffer, count, param, true, &length) ||
-                     length >= *limit || envelope.header_length >= *limit - length ||
+                     length >= limit || envelope.header_length >= limit - length ||
                      !(room = (char *)ucp_ep_reserve(ep, head + length))))
         return false;
     /* The peer may be polling the first cache line, so that is written last, in one go. */
@@ -49,10 +47,9 @@ UCS_INLINE bool ucp_send_short(ucp_worker_h worker, ucp_ep_h ep, ucp_envelope_t 
     if (!ucp_ep_commit(ep, UCP_WIRE_ID(envelope.kind, UCP_FORM_WHOLE), head + length))
         *answer = ucp_send_await_handover(ep, param);
     else if (ucs_unlikely(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL))
-        *answer = ucp_request_answer_done(worker, param);
+        *answer = ucp_request_answer_done(ep->worker, param);
     if (envelope.kind != UCP_KIND_AM)
         ucp_ep_spend(ep, length);
-    *sent = length;
     return true;
 }
 
@@ -66,8 +63,8 @@ UCS_INLINE ucs_status_ptr_t ucp_send(ucp_ep_h ep, ucp_envelope_t envelope, unsig
     size_t length;
 
     ucp_worker_lock(worker);
-    if (!ucp_send_short(worker, ep, envelope, flags, buffer, count, param, &ep->inline_limit,
-                        &length, &answer)) {
+    if (!ucp_is_plain(worker->context, buffer, count, param, true, &length) ||
+        !ucp_send_short(ep, envelope, flags, buffer, length, param, ep->inline_limit, &answer)) {
         const ucp_envelope_t copy = envelope; /* so that the other path keeps it in registers */
         answer = ucp_send_with_request(ep, &copy, flags, buffer, count, param);
     }
