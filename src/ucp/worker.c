@@ -82,7 +82,6 @@ static void init_state(ucp_worker_h worker)
     worker->has_stats = worker->context->settings->stats;
     worker->budget.limit = worker->context->settings->unexpected_budget;
     worker->event_fd = worker->signal_fd = worker->user_epoll = -1;
-    ucs_lock_open(&worker->lock);
 }
 
 ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t *params,
@@ -149,7 +148,6 @@ void ucp_worker_destroy(ucp_worker_h worker)
     ucp_config_set_close(&worker->ep_configs);
     ucs_idmap_close(&worker->request_ids);
     ucs_idmap_close(&worker->ep_ids);
-    ucs_lock_close(&worker->lock);
     free(worker->am_handlers);
     free(worker);
 }

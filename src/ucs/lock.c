@@ -1,56 +1,54 @@
 #include "ucs/lock.h"
 
+#include "ucs/clock.h"
 #include "ucs/cpu.h"
 
+#include <pthread.h>
+
 enum {
-    SPINS = 1000, /* about as long as sleeping and waking take */
-    MOST_REFUSALS = 32,
-    BACKOFF = 8 /* spins after a refusal, for which the owner keeps the lock's cache line */
+    /* Spins between two tries. Meanwhile the owner keeps its cache lines, over several stays. */
+    LOCK_BACKOFF = 32,
+    POLL_BACKOFF = 8,
+    TRIES_BEFORE_NAPS = 64,
+    MOST_REFUSALS = 32
 };
 
-void ucs_lock_open(ucs_lock_t *lock)
-{
-    *lock = (ucs_lock_t){ .owner = 0 };
-    pthread_mutex_init(&lock->mutex, NULL);
-}
-
-void ucs_lock_close(ucs_lock_t *lock)
-{
-    pthread_mutex_destroy(&lock->mutex);
-}
-
-static uintptr_t this_thread(void)
-{
-    return (uintptr_t)pthread_self();
-}
+#define NAP (20 * UCS_USEC)
 
 /* With `gives_way` it leaves a free lock to those that wait. */
 static bool try_lock(ucs_lock_t *lock, bool gives_way)
 {
-    const uintptr_t self = this_thread(), owner = __atomic_load_n(&lock->owner, __ATOMIC_RELAXED);
+    const uintptr_t self = (uintptr_t)pthread_self();
+    uintptr_t owner = __atomic_load_n(&lock->owner, __ATOMIC_RELAXED);
 
-    if (owner == self)
+    if (owner == self) {
         lock->depth++;
-    else if (owner || (gives_way && __atomic_load_n(&lock->waiting, __ATOMIC_RELAXED)) ||
-             pthread_mutex_trylock(&lock->mutex))
-        return false;
-    __atomic_store_n(&lock->owner, self, __ATOMIC_RELAXED);
-    return true;
+        return true;
+    }
+    return !owner && !(gives_way && __atomic_load_n(&lock->waiting, __ATOMIC_RELAXED)) &&
+           __atomic_compare_exchange_n(&lock->owner, &owner, self, false, __ATOMIC_ACQUIRE,
+                                       __ATOMIC_RELAXED);
+}
+
+static void spin(unsigned turns)
+{
+    while (turns--)
+        ucs_cpu_relax();
 }
 
 void ucs_lock(ucs_lock_t *lock)
 {
-    unsigned spins = 0;
+    unsigned tries = 0;
 
     if (try_lock(lock, false))
         return;
     __atomic_add_fetch(&lock->waiting, 1, __ATOMIC_RELAXED);
-    while (++spins < SPINS && !try_lock(lock, false))
-        ucs_cpu_relax();
-    if (spins == SPINS) {
-        pthread_mutex_lock(&lock->mutex);
-        __atomic_store_n(&lock->owner, this_thread(), __ATOMIC_RELAXED);
-    }
+    do {
+        if (tries++ < TRIES_BEFORE_NAPS)
+            spin(LOCK_BACKOFF);
+        else
+            nanosleep(&(struct timespec){ .tv_nsec = NAP }, NULL);
+    } while (!try_lock(lock, false));
     __atomic_sub_fetch(&lock->waiting, 1, __ATOMIC_RELAXED);
 }
 
@@ -60,22 +58,11 @@ bool ucs_lock_to_poll(ucs_lock_t *lock)
 
     if (!try_lock(lock, true)) {
         if (++refusals < MOST_REFUSALS) {
-            for (unsigned spins = 0; spins < BACKOFF; spins++)
-                ucs_cpu_relax();
+            spin(POLL_BACKOFF);
             return false;
         }
         ucs_lock(lock);
     }
     refusals = 0;
     return true;
-}
-
-void ucs_unlock(ucs_lock_t *lock)
-{
-    if (lock->depth) {
-        lock->depth--;
-        return;
-    }
-    __atomic_store_n(&lock->owner, 0, __ATOMIC_RELAXED);
-    pthread_mutex_unlock(&lock->mutex);
 }
