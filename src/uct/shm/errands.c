@@ -11,7 +11,6 @@ enum {
     /* Lengths. A second copy costs a lone transfer more than it does one of a stream. */
     MOST_ALONE = 2048,
     MOST_IN_RING = RING_MAX_MESSAGE - 64,
-    LEAST_SHARED = 32768,
 
     MAX_RUN = 16, /* errands that the peer does under one lock */
     /* Copies by the kernel before the first errand and after each recall. They bound the share of
@@ -229,7 +228,7 @@ ucs_status_t shm_errand_or_copy(shm_ep_t *ep, const uct_transfer_t *transfer, bo
         ep->errands.has_failed || !peer_polls(ep))
         return cma_copy(ep, transfer, writes);
 
-    if (transfer->length >= LEAST_SHARED && !atomic_load(&ep->theirs->is_refused))
+    if (transfer->length > MOST_IN_RING && !atomic_load(&ep->theirs->is_refused))
         return share(ep, transfer, writes, completion);
     if (pays_in_ring(ep, transfer->length) && post(ep, transfer, writes, completion))
         return UCS_INPROGRESS;

@@ -26,7 +26,8 @@ static __attribute__((noinline)) ucs_status_t wake_peer(shm_ep_t *ep)
 
 static __attribute__((noinline)) void *reserve_at_limit(shm_ep_t *ep, size_t length)
 {
-    bool has_room = ep->state == SHM_OPEN && ring_make_room(&ep->writer, length);
+    bool has_room =
+        ep->state == SHM_OPEN && ring_make_room(&ep->writer, length, ep->iface->unanswered);
 
     shm_errands_collect(ep);
     ep->blocked |= !has_room;
@@ -49,12 +50,12 @@ static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned
 
     ring_commit(&ep->writer, id, length);
     /* The peer is probably waiting for an answer. In a stream this would only slow the writer. */
-    if (ep->unanswered && size <= MAX_ANSWER) {
+    if (ep->iface->unanswered && size <= MAX_ANSWER) {
         ucs_cache_offer(record, size);
         ep->iface->answered = ep;
         ep->iface->answer_size = size;
     }
-    ep->unanswered = 0;
+    ep->iface->unanswered = 0;
     ring_claim_ahead(&ep->writer, size);
     return ep->peer_sleeps ? wake_peer(ep) : UCS_OK;
 }
@@ -66,7 +67,7 @@ static ucs_status_t shm_commit(uct_ep_t *base, unsigned id, size_t length)
     if (ring_after(0, length) > UCS_CACHE_LINE)
         return commit_long(ep, id, length);
     ring_commit(&ep->writer, id, length);
-    ep->unanswered = 0;
+    ep->iface->unanswered = 0;
     ring_claim_ahead(&ep->writer, UCS_CACHE_LINE);
     return ucs_unlikely(ep->peer_sleeps) ? wake_peer(ep) : UCS_OK;
 }
@@ -82,13 +83,13 @@ static UCS_COLD unsigned refuse(shm_ep_t *ep)
 static __attribute__((noinline)) unsigned drain(shm_ep_t *ep)
 {
     const uct_upcalls_t *upcalls = ep->iface->base.upcalls;
-    const unsigned budget = !ep->unanswered && ep->iface->idle_polls ? 1 : POLL_BUDGET;
+    const unsigned budget = !ep->iface->unanswered && ep->iface->idle_polls ? 1 : POLL_BUDGET;
     ring_record_t record;
     unsigned count = 0;
 
     ep->heard = true;
     for (; count < budget && ring_peek(&ep->reader, &record); count++) {
-        if (++ep->unanswered > POLL_BUDGET)
+        if (++ep->iface->unanswered > POLL_BUDGET)
             __builtin_prefetch((const char *)record.data + RING_READ_AHEAD);
         if (ucs_likely(record.length <= RING_MAX_MESSAGE && record.id < UCT_MESSAGE_IDS)) {
             ring_consume(&ep->reader, &record);
@@ -180,7 +181,8 @@ UCS_INLINE void idle(shm_iface_t *iface)
         ring_claim_next(&iface->answered->writer, offset,
                         ucs_min(CLAIM_STEP, iface->answer_size - offset));
     }
-    if (iface->idle_polls > 1)
+    /* Without a busy ring it is one of several things that the caller polls. */
+    if (iface->idle_polls > 1 && iface->hot)
         ucs_cpu_relax();
 }
 

@@ -129,7 +129,7 @@ UCS_INLINE bool ring_fits(const ring_writer_t *writer, size_t length)
 }
 
 /* For a record that does not fit: looks for room, and passes the fork. */
-UCS_INLINE bool ring_make_room(ring_writer_t *writer, size_t length)
+UCS_INLINE bool ring_make_room(ring_writer_t *writer, size_t length, bool is_answer)
 {
     if (!writer->lap) {
         writer->lap = RING_SIZE;
@@ -140,7 +140,8 @@ UCS_INLINE bool ring_make_room(ring_writer_t *writer, size_t length)
     uint64_t after = ring_after(writer->position, length);
     if (after >= writer->lap + RING_FORK && after < writer->room) {
         uint64_t now = ucs_now();
-        bool streams = length >= RING_STREAM_LENGTH && now - writer->fork_time < RING_STREAM_LAP;
+        bool streams =
+            !is_answer && length >= RING_STREAM_LENGTH && now - writer->fork_time < RING_STREAM_LAP;
         writer->fork_time = now;
         writer->lap += RING_SIZE;
         if (!streams && ring_after(writer->lap, length) < writer->room) {

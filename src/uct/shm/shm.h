@@ -65,9 +65,8 @@ typedef struct {
     ring_reader_t reader;
     shm_state_t state;
     bool peer_sleeps;
-    bool blocked;        /* a reserve found no room */
-    bool heard;          /* a message came since the last tick */
-    unsigned unanswered; /* messages that came since our last one */
+    bool blocked; /* a reserve found no room */
+    bool heard;   /* a message came since the last tick */
     unsigned index;
     shm_iface_t *iface;
     shm_side_t *mine, *theirs;
@@ -94,6 +93,7 @@ struct shm_iface {
     /* Each poll reads the rings of the first `hot` endpoints, and a few of the others in turn. */
     shm_ep_t **eps;
     unsigned hot, count, capacity, cursor;
+    unsigned unanswered; /* messages that came since our last one, to whichever peer */
     unsigned idle_polls, untimed_polls, dialling, answering;
     uint64_t tick; /* the coarse time at which the sockets were last looked at; 0 forces a look */
     shm_ep_t *answered; /* where the last answer longer than a cache line went, if lately */
