@@ -7,10 +7,11 @@
 
 enum {
     /* Spins between two tries. Meanwhile the owner keeps its cache lines, over several stays. */
-    LOCK_BACKOFF = 32,
-    POLL_BACKOFF = 8,
-    TRIES_BEFORE_NAPS = 64,
-    MOST_REFUSALS = 32
+    LOCK_BACKOFF = 8,
+    POLL_BACKOFF = 2,
+    TRIES_BEFORE_INSISTING = 8, /* from then on, pollers give way */
+    TRIES_BEFORE_NAPS = 256,
+    MOST_REFUSALS = 64
 };
 
 #define NAP (20 * UCS_USEC)
@@ -40,8 +41,11 @@ void ucs_lock(ucs_lock_t *lock)
 {
     unsigned tries = 0;
 
-    if (try_lock(lock, false))
-        return;
+    for (; tries < TRIES_BEFORE_INSISTING; tries++) {
+        if (try_lock(lock, false))
+            return;
+        spin(LOCK_BACKOFF);
+    }
     __atomic_add_fetch(&lock->waiting, 1, __ATOMIC_RELAXED);
     do {
         if (tries++ < TRIES_BEFORE_NAPS)

@@ -7,7 +7,7 @@
 
 typedef struct {
     uintptr_t owner;  /* atomic; 0 while it is free */
-    unsigned waiting; /* atomic: the threads in ucs_lock() */
+    unsigned waiting; /* atomic: the threads that ucs_lock() has kept for a while */
     unsigned depth;   /* the owner's, beyond the first */
 } ucs_lock_t;
 
