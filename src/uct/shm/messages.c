@@ -27,7 +27,7 @@ static __attribute__((noinline)) ucs_status_t wake_peer(shm_ep_t *ep)
 static __attribute__((noinline)) void *reserve_at_limit(shm_ep_t *ep, size_t length)
 {
     bool has_room =
-        ep->state == SHM_OPEN && ring_make_room(&ep->writer, length, ep->iface->unanswered);
+        ep->state == SHM_OPEN && ring_make_room(&ep->writer, length, ep->iface->answers);
 
     shm_errands_collect(ep);
     ep->blocked |= !has_room;
@@ -50,12 +50,12 @@ static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned
 
     ring_commit(&ep->writer, id, length);
     /* The peer is probably waiting for an answer. In a stream this would only slow the writer. */
-    if (ep->iface->unanswered && size <= MAX_ANSWER) {
+    if (ep->iface->answers && size <= MAX_ANSWER) {
         ucs_cache_offer(record, size);
         ep->iface->answered = ep;
         ep->iface->answer_size = size;
     }
-    ep->iface->unanswered = 0;
+    ep->iface->unanswered = ep->iface->answers = 0;
     ring_claim_ahead(&ep->writer, size);
     return ep->peer_sleeps ? wake_peer(ep) : UCS_OK;
 }
@@ -68,6 +68,7 @@ static ucs_status_t shm_commit(uct_ep_t *base, unsigned id, size_t length)
         return commit_long(ep, id, length);
     ring_commit(&ep->writer, id, length);
     ep->iface->unanswered = 0;
+    ep->iface->answers /= 2;
     ring_claim_ahead(&ep->writer, UCS_CACHE_LINE);
     return ucs_unlikely(ep->peer_sleeps) ? wake_peer(ep) : UCS_OK;
 }
@@ -87,7 +88,11 @@ static __attribute__((noinline)) unsigned drain(shm_ep_t *ep)
     ring_record_t record;
     unsigned count = 0;
 
+    /* Our reply's line can be on its way while the caller makes that reply. */
+    if (budget == 1)
+        ucs_cache_claim(ring_body(&ep->writer), 1);
     ep->heard = true;
+    ep->iface->answers = 2;
     for (; count < budget && ring_peek(&ep->reader, &record); count++) {
         if (++ep->iface->unanswered > POLL_BUDGET)
             __builtin_prefetch((const char *)record.data + RING_READ_AHEAD);

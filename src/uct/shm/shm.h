@@ -94,6 +94,8 @@ struct shm_iface {
     shm_ep_t **eps;
     unsigned hot, count, capacity, cursor;
     unsigned unanswered; /* messages that came since our last one, to whichever peer */
+    unsigned
+        answers; /* of our next messages, those that count as such: a short one may confirm first */
     unsigned idle_polls, untimed_polls, dialling, answering;
     uint64_t tick; /* the coarse time at which the sockets were last looked at; 0 forces a look */
     shm_ep_t *answered; /* where the last answer longer than a cache line went, if lately */
