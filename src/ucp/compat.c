@@ -5,22 +5,31 @@
 
 #include <sched.h>
 
-#define AS_CALLBACK(cb)                                                                            \
-    {                                                                                              \
-        .send = (ucp_send_nbx_callback_t)(void (*)(void))(cb)                                      \
-    }
 #define TYPED (UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_FLAGS)
 
+/* Fields that the mask does not name stay unset: clearing them takes as long as a short send. */
+UCS_INLINE ucp_request_param_t params(uint32_t mask, ucp_datatype_t datatype,
+                                      void (*callback)(void), uint32_t flags, void *request)
+{
+    ucp_request_param_t param;
+
+    param.op_attr_mask = mask;
+    param.flags = flags;
+    param.request = request;
+    param.cb.send = (ucp_send_nbx_callback_t)callback;
+    param.datatype = datatype;
+    return param;
+}
+
 /* Request parameters, for the length of the enclosing call. */
-#define NO_PARAMS (&(const ucp_request_param_t){ 0 })
-#define CALLING(callback)                                                                          \
-    (&(const ucp_request_param_t){ UCP_OP_ATTR_FIELD_CALLBACK, .cb = AS_CALLBACK(callback) })
-#define WITH(more, type, callback, op_flags)                                                       \
-    (&(const ucp_request_param_t){ TYPED | (more), (op_flags), .cb = AS_CALLBACK(callback),        \
-                                   .datatype = (type) })
-#define INTO(space, type)                                                                          \
-    (&(const ucp_request_param_t){ UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FIELD_DATATYPE,         \
-                                   .request = (space), .datatype = (type) })
+#define PARAMS(mask, type, callback, flags, request)                                               \
+    ((ucp_request_param_t[]){ params(mask, type, (void (*)(void))(callback), flags, request) })
+#define ONLY(mask) PARAMS(mask, 0, NULL, 0, NULL)
+#define NO_PARAMS ONLY(0)
+#define CALLING(callback) PARAMS(UCP_OP_ATTR_FIELD_CALLBACK, 0, callback, 0, NULL)
+#define WITH(more, type, callback, flags) PARAMS(TYPED | (more), type, callback, flags, NULL)
+#define INTO(more, space, type)                                                                    \
+    PARAMS(UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FIELD_DATATYPE | (more), type, NULL, 0, space)
 
 /* Lets the operation run on, unwatched. */
 static ucs_status_t forget(ucs_status_ptr_t answer)
@@ -167,7 +176,7 @@ ucs_status_ptr_t ucp_tag_send_nb(ucp_ep_h ep, const void *buffer, size_t count,
 ucs_status_t ucp_tag_send_nbr(ucp_ep_h ep, const void *buffer, size_t count,
                               ucp_datatype_t datatype, ucp_tag_t tag, void *req)
 {
-    ucs_status_ptr_t answer = ucp_tag_send_nbx(ep, buffer, count, tag, INTO(req, datatype));
+    ucs_status_ptr_t answer = ucp_tag_send_nbx(ep, buffer, count, tag, INTO(0, req, datatype));
     return UCS_PTR_STATUS(answer);
 }
 
@@ -190,10 +199,8 @@ ucs_status_ptr_t ucp_tag_recv_nb(ucp_worker_h worker, void *buffer, size_t count
 ucs_status_t ucp_tag_recv_nbr(ucp_worker_h worker, void *buffer, size_t count,
                               ucp_datatype_t datatype, ucp_tag_t tag, ucp_tag_t tag_mask, void *req)
 {
-    ucp_request_param_t param = *INTO(req, datatype);
-
-    param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
-    ucs_status_ptr_t answer = ucp_tag_recv_nbx(worker, buffer, count, tag, tag_mask, &param);
+    ucs_status_ptr_t answer = ucp_tag_recv_nbx(worker, buffer, count, tag, tag_mask,
+                                               INTO(UCP_OP_ATTR_FLAG_NO_IMM_CMPL, req, datatype));
     return UCS_PTR_IS_ERR(answer) ? UCS_PTR_RAW_STATUS(answer) : UCS_OK;
 }
 
@@ -253,28 +260,26 @@ ucs_status_t ucp_get_nbi(ucp_ep_h ep, void *buffer, size_t length, uint64_t remo
 ucs_status_t ucp_put(ucp_ep_h ep, const void *buffer, size_t length, uint64_t remote_addr,
                      ucp_rkey_h rkey)
 {
-    return await(
-        ucp_put_nbx(ep, buffer, length, remote_addr, rkey, &(ucp_request_param_t){ blocking(ep) }));
+    return await(ucp_put_nbx(ep, buffer, length, remote_addr, rkey, ONLY(blocking(ep))));
 }
 
 ucs_status_t ucp_get(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
                      ucp_rkey_h rkey)
 {
-    return await(
-        ucp_get_nbx(ep, buffer, length, remote_addr, rkey, &(ucp_request_param_t){ blocking(ep) }));
+    return await(ucp_get_nbx(ep, buffer, length, remote_addr, rkey, ONLY(blocking(ep))));
 }
 
 static ucs_status_ptr_t atomic(ucp_ep_h ep, ucp_atomic_op_t op, uint64_t value, void *result,
                                size_t size, uint64_t remote_addr, ucp_rkey_h rkey,
                                ucp_send_callback_t cb, uint32_t attributes)
 {
-    ucp_request_param_t param =
-        *WITH(UCP_OP_ATTR_FIELD_REPLY_BUFFER | attributes, ucp_dt_make_contig(size), cb, 0);
+    ucp_request_param_t *param =
+        WITH(UCP_OP_ATTR_FIELD_REPLY_BUFFER | attributes, ucp_dt_make_contig(size), cb, 0);
     const uint32_t narrow = (uint32_t)value;
 
-    param.reply_buffer = result;
+    param->reply_buffer = result;
     return ucp_atomic_op_nbx(ep, op, size == sizeof narrow ? (const void *)&narrow : &value, 1,
-                             remote_addr, rkey, &param);
+                             remote_addr, rkey, param);
 }
 
 ucs_status_t ucp_atomic_post(ucp_ep_h ep, ucp_atomic_post_op_t opcode, uint64_t value,

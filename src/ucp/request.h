@@ -174,7 +174,11 @@ ucp_request_t *ucp_request_new_internal(ucp_ep_h ep, ucp_step_t step);
 
 UCS_INLINE void ucp_request_bind(ucp_request_t *request, ucp_ep_h ep, ucp_step_t step)
 {
-    memset(&request->exchange, 0, sizeof request->exchange);
+    const size_t half = offsetof(ucp_exchange_t, id);
+
+    /* For the whole, gcc picks a string instruction that takes as long as a short send. */
+    memset(&request->exchange, 0, half);
+    memset((char *)&request->exchange + half, 0, sizeof request->exchange - half);
     request->ep = ep;
     request->exchange.step = step;
 }

@@ -3,6 +3,8 @@
 #include "ucp/send.h"
 #include "ucp/transfer.h"
 
+static const ucp_request_param_t no_params;
+
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
                                   const ucp_request_param_t *param)
 {
@@ -40,7 +42,7 @@ UCS_INLINE ucp_request_t *open_receive(ucp_worker_h worker, void *buffer, size_t
         ucp_iter_open(&request->data, worker->context, buffer, count, param, false);
     if (status == UCS_OK)
         return request;
-    *answer = ucp_request_answer(request, status, &(ucp_request_param_t){ 0 });
+    *answer = ucp_request_answer(request, status, &no_params);
     return NULL;
 }
 
@@ -82,7 +84,7 @@ static ucs_status_ptr_t match_or_post(ucp_match_t *match, ucp_request_t *request
         ucp_match_has_messages(match) ? ucp_match_find_message(match, tag, mask) : NULL;
 
     if (!ucp_may_wait(param) && (!message || message->form != UCP_FORM_WHOLE))
-        return ucp_request_answer(request, UCS_ERR_NO_RESOURCE, &(ucp_request_param_t){ 0 });
+        return ucp_request_answer(request, UCS_ERR_NO_RESOURCE, &no_params);
     if (!message)
         return post(match, request, tag, mask);
     unlist(request->worker, message);

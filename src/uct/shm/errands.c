@@ -39,7 +39,9 @@ typedef struct {
     ucs_status_t status;
     unsigned kind;
     uint64_t number;
-    uct_transfer_t transfer;
+    void *buffer;
+    size_t length;
+    uint64_t address;
 } errand_t;
 
 /* The bits of a record's id past SHM_ERRAND. */
@@ -192,7 +194,15 @@ static errand_t *post(shm_ep_t *ep, const uct_transfer_t *transfer, unsigned kin
     order->address = transfer->address;
     uct_shm.commit(&ep->base, SHM_ERRAND + kind, size);
 
-    *errand = (errand_t){ { 0 }, completion, order, UCS_OK, kind, ep->errands.posted, *transfer };
+    *errand = (errand_t){ { 0 },
+                          completion,
+                          order,
+                          UCS_OK,
+                          kind,
+                          ep->errands.posted,
+                          transfer->buffer,
+                          transfer->length,
+                          transfer->address };
     ep->errands.posted += SHM_ERRAND_STEP;
     enlist(ep, errand);
     return errand;
@@ -268,7 +278,7 @@ void shm_errands_collect(shm_ep_t *ep)
         if (order && !atomic_load_explicit(&order->region, memory_order_relaxed)) {
             errand->status = -(int)ucs_min(order->address, (uint64_t)-UCS_ERR_LAST);
             if (!errand->kind && errand->status == UCS_OK)
-                ucs_copy(errand->transfer.buffer, order + 1, errand->transfer.length);
+                ucs_copy(errand->buffer, order + 1, errand->length);
         }
         ucs_list_move(&ep->errands.answered, link);
         ep->errands.deadline = 0;
@@ -288,7 +298,9 @@ static UCS_COLD void recall(shm_ep_t *ep)
         if (!errand->order || errand->number < taken)
             continue;
         ep->errands.copies = 0;
-        ucs_status_t status = cma_copy(ep, &errand->transfer, errand->kind & WRITES);
+        ucs_status_t status = cma_copy(
+            ep, &(uct_transfer_t){ errand->buffer, errand->length, .address = errand->address },
+            errand->kind & WRITES);
         if (status == UCS_ERR_UNSUPPORTED &&
             !(errand->kind & IS_HALF && atomic_load(&ep->theirs->is_refused)))
             break;
