@@ -19,6 +19,12 @@ const char *ucp_request_state(const ucp_request_t *request)
     return places[request->place];
 }
 
+/* In a torn copy it may be neither true nor false. */
+static bool is_set(const bool *flag)
+{
+    return *(const uint8_t *)flag;
+}
+
 static void name_operation(const ucp_request_t *request, ucs_strbuf_t *text)
 {
     const ucp_exchange_t *exchange = &request->exchange;
@@ -32,12 +38,12 @@ static void name_operation(const ucp_request_t *request, ucs_strbuf_t *text)
     else if (request->reports != UCP_REPORTS_STATUS)
         ucs_strbuf_add(text, "receive of %s",
                        request->reports == UCP_REPORTS_STREAM ? "a stream" : "an active message");
-    else if (exchange->is_send && envelope->kind == UCP_KIND_TAG)
+    else if (is_set(&exchange->is_send) && envelope->kind == UCP_KIND_TAG)
         ucs_strbuf_add(text, "send of tag %#lx", envelope->word);
-    else if (exchange->is_send)
+    else if (is_set(&exchange->is_send))
         ucs_strbuf_add(text, "send of %s",
                        envelope->kind == UCP_KIND_STREAM ? "a stream" : "an active message");
-    else if (exchange->is_one_sided)
+    else if (is_set(&exchange->is_one_sided))
         ucs_strbuf_add(text, "put, get or atomic at %#lx", exchange->remote_address);
     else if (exchange->step == ucp_flush_step || exchange->role == UCP_ROLE_FLUSHES)
         ucs_strbuf_add(text, "flush, fence or close");

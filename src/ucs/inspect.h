@@ -3,7 +3,8 @@
  *
  * The program may be anywhere meanwhile: computing, asleep, or changing a subject that has no lock.
  * So a subject is never touched, but copied in a way that cannot fault. That costs the program
- * nothing, and is exact while it waits. A copy may be torn: trust no index or string in it. */
+ * nothing, and is exact while it waits. A copy may be torn: trust no index, string or bool in it.
+ */
 #ifndef UCS_INSPECT_H
 #define UCS_INSPECT_H
 

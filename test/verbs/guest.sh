@@ -7,7 +7,8 @@ if [[ -z ${WEFT_TEST_PORTS-} ]]; then
     for program in "${programs[@]}"; do
         OMPI_CC=cc mpicc.openmpi -O2 -o "$program.verbs" "${srcdir:?}/test/clients/$program.c" || exit
     done
-    "$srcdir/contrib/softroce" env srcdir="$srcdir" WEFT_TEST_PORTS=rxe0:1,rxe1:1 bash "$0"
+    "$srcdir/contrib/softroce" env srcdir="$srcdir" WEFT_TEST_PORTS=rxe0:1,rxe1:1 \
+        WEFT_VERBS_ALL="${WEFT_VERBS_ALL-}" bash "$0"
     status=$?
     rm -f ./*.verbs
     ((status != 77)) || echo "SKIP: verbs (this system cannot run the guest)"
@@ -58,7 +59,12 @@ check "ucx_info lists the ports" lists_the_ports
 suite ${simulated:+"$simulated"} ./uct_test --gtest_filter='Verbs*:*/rc_verbs'
 # Those left out need a GPU, 8 GiB, or a target that applies puts itself.
 suite ./ucp_test --gtest_filter='Rdma.*:*/rc:-Rdma.Gpu*:*/HugeTag.*:*/InMessages.*'
-suite ./faults_test --gtest_filter='OldActiveMessages.*:*/Budget.*/rc:*/Peers.Keys*/rc'
+if [[ ${WEFT_VERBS_ALL-} ]]; then # some minutes more
+    suite ./faults_test --gtest_filter='OldActiveMessages.*:Soak.*:*/rc'
+    suite ./guest_test --gtest_filter='*/rc'
+else
+    suite ./faults_test --gtest_filter='OldActiveMessages.*:*/rc:-*/BrokenLink.*:*AtAnyMoment*'
+fi
 [[ ! $simulated ]] || suite "$simulated" ./ucp_test --gtest_filter='Rdma.Gpu*'
 export UCX_ZCOPY_THRESH=64k
 for program in "${programs[@]}"; do check "Open MPI: $program" mpi_job "$program"; done

@@ -165,6 +165,9 @@ UCS_COLD void verbs_complain_of_work(verbs_ep_t *ep, unsigned index, enum ibv_wc
     } else if (status == IBV_WC_REM_ACCESS_ERR) {
         why = UCS_ERR_INVALID_ADDR;
         hint = "; the memory is no longer mapped, or lies outside its key";
+    } else if (status == IBV_WC_WR_FLUSH_ERR) {
+        hint = index ? "; the device had stopped its RDMA, as it does if the peer uses an old key"
+                     : "; the device had stopped its messages";
     }
     ucs_helper_lock();
     if (ep->failure == UCS_OK)

@@ -144,6 +144,8 @@ TEST_F(Verbs, AStoppedPeerDelaysOnlyTheExitAndLosesNothing)
 {
     const Message message{ 1, pattern(200, 1) };
     constexpr size_t kCount = VERBS_WINDOW - 20;
+    a.reset();
+    b.reset();
     Child receiver([&](Channel &parent) {
         Node node(UCT_VERBS);
         parent.put(node.address());
