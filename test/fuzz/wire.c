@@ -232,7 +232,8 @@ static void play(input_t *input, const char *transport, void (*finale)(input_t *
         if (request)
             scene.last_request = request; /* it goes with the worker */
         if (code >= 5)
-            forge(input, scene.to_victim->link, code == 15);
+            forge(input, scene.to_victim->link,
+                  code >= (scene.victim->ifaces[UCT_VERBS] ? 12 : 15));
         if (code != 5)
             progress();
     }
