@@ -18,7 +18,7 @@
 #define UCP_PAIR_TWIN (1ull << 62)
 #define UCP_PAIR_UNIQUE (1ull << 63)
 
-/* The latest messages of one GPU allocation, and their nanoseconds since the last progress. */
+/* The latest messages of one GPU allocation, and their nanoseconds since the last lull. */
 typedef struct ucp_burst {
     uint64_t allocation;
     double spent;

@@ -57,7 +57,7 @@ static bool follows_direct(const ucp_request_t *request)
 }
 
 /* Messages of one allocation that are under way together share its opening, but nothing tells how
- * many will follow. So it counts as paid once those since the last progress would have cost as much
+ * many will follow. So it counts as paid once those since the last lull would have cost as much
  * through the host, and for as long as they keep coming. */
 static bool is_paid_for(const ucp_request_t *request, double opening)
 {
@@ -260,25 +260,26 @@ static ucp_request_t *end_copy(ucp_ep_h ep, copy_t *copy, ucs_status_t status)
     return request;
 }
 
+/* One batch at a time, so that a stream's next messages come while its mapping is still in use. */
 unsigned ucp_gpu_poll(ucp_ep_h ep)
 {
-    /* Those that callbacks start wait for the next turn. */
-    const uint64_t first = ep->copies.ended, last = ep->copies.started;
+    ucs_list_t *running = &ep->copies.running;
+    unsigned ended = 0;
 
-    ep->copies.bursts[0].spent = ep->copies.bursts[1].spent = 0;
-    if (last > first)
-        ucs_gpu_batch_seal(ucs_container_of(ep->copies.running.prev, copy_t, link)->batch);
-    ucs_list_for_each_safe (link, &ep->copies.running) {
-        copy_t *copy = ucs_container_of(link, copy_t, link);
-        ucs_status_t status =
-            ep->copies.ended < last ? ucs_gpu_batch_test(copy->batch) : UCS_INPROGRESS;
-        if (status == UCS_INPROGRESS)
-            break;
+    if (ucs_list_is_empty(&ep->waiting))
+        ep->copies.bursts[0].spent = ep->copies.bursts[1].spent = 0;
+    if (ucs_list_is_empty(running))
+        return 0;
+    ucs_gpu_batch_seal(ucs_container_of(running->prev, copy_t, link)->batch);
+    ucs_status_t status = ucs_gpu_batch_test(ucs_list_first(running, copy_t, link)->batch);
+    for (bool is_last = status == UCS_INPROGRESS; !is_last; ended++) {
+        copy_t *copy = ucs_list_first(running, copy_t, link);
+        is_last = copy->is_last;
         ucp_request_resume(end_copy(ep, copy, status));
     }
-    if (!ucs_list_is_empty(&ep->copies.running))
+    if (!ucs_list_is_empty(running))
         ucp_ep_schedule(ep);
-    return ep->copies.ended - first;
+    return ended;
 }
 
 bool ucp_gpu_holds_up(ucp_request_t *flush)

@@ -26,7 +26,7 @@ ucs_status_t ucp_gpu_copy(ucp_request_t *request, ucs_memory_t gpu, void *to, co
 /* Writes a piece of a peer's put. Unless it `is_last`, its copy runs on while the next arrives. */
 ucs_status_t ucp_gpu_land(ucp_ep_h ep, const ucp_iter_t *place, const void *from, bool is_last);
 
-/* Ends the copies that are done, in order, and returns their number. */
+/* Ends some copies that are done, in order, and returns their number. */
 unsigned ucp_gpu_poll(ucp_ep_h ep);
 /* For the step of a flush: whether copies that began before its first run have yet to end. */
 bool ucp_gpu_holds_up(ucp_request_t *flush);

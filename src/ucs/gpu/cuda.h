@@ -86,18 +86,23 @@ static inline bool gpuPointerLocate(const void *address, bool *is_device, bool *
     return !error;
 }
 
-/* The driver does not say what it makes of any other allocation. */
-static inline int gpuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr base)
+/* Whether it is from cuMemAlloc. */
+static inline bool gpuPointerIsPlain(CUdeviceptr address)
 {
-    unsigned is_capable = 0;
-    cuPointerGetAttribute(&is_capable, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, base);
-    return is_capable ? cuIpcGetMemHandle(handle, base) : CUDA_ERROR_INVALID_VALUE;
+    unsigned is_plain = 0;
+    cuPointerGetAttribute(&is_plain, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, address);
+    return is_plain;
 }
 
-/* From CUDA 12.1 on. Unlike a pointer's attribute, the flag leaves copies that have begun. */
+/* The manual does not say what the driver makes of any other allocation. */
+#define gpuIpcGetMemHandle(handle, base)                                                           \
+    (gpuPointerIsPlain(base) ? cuIpcGetMemHandle(handle, base) : CUDA_ERROR_INVALID_VALUE)
+
+/* From CUDA 12.1 on. */
 CUresult gpuCtxGetFlags(unsigned *flags) __asm__("cuCtxGetFlags") __attribute__((weak));
 CUresult gpuCtxSetFlags(unsigned flags) __asm__("cuCtxSetFlags") __attribute__((weak));
 
+/* The flag is not promised to wait for copies that have begun. The program may clear it. */
 static inline int gpuCtxSynchronizeCopies(void)
 {
     enum { SYNC_MEMOPS = 0x80 };
@@ -105,11 +110,11 @@ static inline int gpuCtxSynchronizeCopies(void)
     CUresult error = gpuCtxSetFlags ? gpuCtxGetFlags(&flags) : CUDA_ERROR_NOT_SUPPORTED;
     if (error || flags & SYNC_MEMOPS)
         return error;
-    error = gpuCtxSetFlags(flags | SYNC_MEMOPS);
     /* This fails while a capture is running that the wait would spoil. */
+    error = cuStreamIsCapturing(CU_STREAM_LEGACY, &(CUstreamCaptureStatus){ 0 });
     if (!error)
-        error = cuStreamIsCapturing(CU_STREAM_LEGACY, &(CUstreamCaptureStatus){ 0 });
-    return error ? error : cuStreamSynchronize(CU_STREAM_LEGACY);
+        error = cuStreamSynchronize(CU_STREAM_LEGACY);
+    return error ? error : gpuCtxSetFlags(flags | SYNC_MEMOPS);
 }
 
 /* For module_chunks.c. */

@@ -70,6 +70,7 @@ typedef unsigned long long gpuCaptureId;
     hipMemcpyAsync(to, from, size, hipMemcpyDefault, stream)
 #define gpuModuleGetFunction hipModuleGetFunction
 #define gpuPointerGetAttribute hipPointerGetAttribute
+#define gpuPointerIsPlain(address) true
 #define gpuPointerSetAttribute hipPointerSetAttribute
 #define gpuStreamCreate hipStreamCreateWithFlags
 #define gpuStreamGetId(stream, id) ((void)(stream), hipErrorNotSupported)

@@ -110,12 +110,12 @@ static int dmabuf(void *address, size_t size, int *fd)
 #endif
 
 #ifdef GPU_POINTER_SYNC_MEMOPS
-/* Virtual memory refuses the attribute, so for that the whole context gets it. */
 static int synchronize_copies(void *address)
 {
     int error =
         gpuPointerSetAttribute(&(unsigned){ 1 }, GPU_POINTER_SYNC_MEMOPS, (gpuPointer)address);
-    return error ? gpuCtxSynchronizeCopies() : 0;
+    /* Virtual memory refuses that, and a pool's takes it to no effect. */
+    return error || !gpuPointerIsPlain((gpuPointer)address) ? gpuCtxSynchronizeCopies() : 0;
 }
 #endif
 

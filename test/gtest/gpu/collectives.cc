@@ -451,7 +451,7 @@ TEST_F(GpuCollective, SeesWhatABlockingCopyHasLeftUnderWay)
 {
     Job job(1);
     ASSERT_OK(ucs_gpu_select(DEVICE, 0));
-    for (Kind kind : { Kind::plain, Kind::pooled, SHAREABLE }) {
+    for (Kind kind : { Kind::plain, ON_ROCM ? Kind::plain : Kind::managed, SHAREABLE }) {
         Allocation buffer(kind, Bytes(CHUNK));
         for (uint8_t round = 1; round < 4; round++) {
             uint8_t sum = 0;

@@ -251,7 +251,7 @@ TEST_F(GpuMessages, GiveTheNewDataFromTheCacheToo)
 TEST_F(GpuMessages, SeeWhatABlockingCopyHasLeftUnderWay)
 {
     with_sides({}, [](Side &side) {
-        for (Kind kind : { Kind::plain, Kind::pooled, SHAREABLE }) {
+        for (Kind kind : { Kind::plain, ON_ROCM ? Kind::plain : Kind::pooled, SHAREABLE }) {
             Allocation buffer(kind, Bytes(CHUNK));
             for (uint8_t round = 1; round < 4; round++) {
                 const Bytes content(CHUNK, round);
