@@ -104,7 +104,7 @@ static ucc_status_t pass_over(ucc_request_t *request, ucc_side_t side)
     if (!origin->count)
         return UCC_OK;
     if (!ucc_datatype_is_packed(origin->datatype))
-        return ucc_gpu_pass(&pass, ucc_gpu_take_buffers(&detour->call, request->team->size));
+        return ucc_gpu_pass(&pass, ucc_gpu_accept_buffers(&detour->call, request->team->size));
 
     const ucc_dt_generic_t *type = ucc_datatype_own(origin->datatype);
     packer_t packer = { request, origin->buffer, &type->ops };

@@ -31,7 +31,7 @@ ucs_memory_t ucc_gpu_of(const ucc_call_t *call, unsigned ranks)
                                                                                       : memory;
 }
 
-ucs_memory_t ucc_gpu_take_buffers(const ucc_call_t *call, unsigned ranks)
+ucs_memory_t ucc_gpu_accept_buffers(const ucc_call_t *call, unsigned ranks)
 {
     for (int side = 0; side < UCC_SIDES; side++) {
         const char *first = ucc_gpu_extent(call, side, ranks).address;

@@ -24,7 +24,7 @@ ucc_gpu_extent_t ucc_gpu_extent(const ucc_call_t *call, ucc_side_t side, unsigne
 ucs_memory_t ucc_gpu_of(const ucc_call_t *call, unsigned ranks);
 
 /* The same, for a call that begins: it also waits for the program's blocking copies of them. */
-ucs_memory_t ucc_gpu_take_buffers(const ucc_call_t *call, unsigned ranks);
+ucs_memory_t ucc_gpu_accept_buffers(const ucc_call_t *call, unsigned ranks);
 
 /* Fails the request if this process cannot use memory of that type. Declining the call at its start
  * would leave ranks with other memory waiting. */

@@ -119,7 +119,7 @@ static void lend(ucc_request_t *request, run_t *run, const ucs_gpu_t *gpu)
             !run->works && !run->stages_are_denied &&
                 ucc_gpu_prefers_host_stage(team, &run->sized));
     *card = (card_t){ .room = run->room.size,
-                      .is_on_host = run->room.size && !run->room.room,
+                      .is_on_host = run->room.size && !run->room.on_gpu,
                       .prefers_staging = !stages && ucc_gpu_prefers_staging(team, &run->sized) };
     memcpy(card->uuid, gpu->info->uuid, sizeof card->uuid);
     if (card->is_on_host)
@@ -416,7 +416,7 @@ static ucc_status_t kernel_progress(ucc_request_t *request)
     if (!run)
         return UCC_ERR_NO_MEMORY;
     if (run->phase == START) {
-        run->gpu = ucc_gpu_take_buffers(&request->call, request->team->size);
+        run->gpu = ucc_gpu_accept_buffers(&request->call, request->team->size);
         run->phase = run->gpu.type && !run->denied && can_agree(request) ? AGREE : THROUGH_HOST;
     }
     bool unanimous = true;

@@ -50,6 +50,6 @@ ucc_gpu_staging_t ucc_gpu_staging_take(ucc_team_t *team, const ucs_gpu_t *gpu, s
 
 void ucc_gpu_staging_return(ucc_gpu_staging_t *staging)
 {
-    uct_gpu_room_return(staging->room);
+    uct_gpu_room_return(staging->on_gpu);
     *staging = (ucc_gpu_staging_t){ 0 };
 }

@@ -9,7 +9,7 @@
 typedef struct ucc_gpu_staging {
     char *address;
     size_t size;
-    uct_gpu_room_t *room; /* NULL if it is the rank's stage in the team's shared host memory */
+    uct_gpu_room_t *on_gpu; /* NULL if it is the rank's stage in the team's shared host memory */
 } ucc_gpu_staging_t;
 
 /* The rank's stage if that is wanted and can be pinned. Otherwise memory of the entered GPU: as

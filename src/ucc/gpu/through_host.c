@@ -59,7 +59,7 @@ static ucc_status_t copy_in(const ucc_request_t *request, bounce_t *bounce)
     const ucc_team_t *team = request->team;
     if (!bounce->tables)
         bounce->tables = calloc(team->size, 2 * sizeof *bounce->tables);
-    bounce->gpu = ucc_gpu_take_buffers(&request->call, team->size);
+    bounce->gpu = ucc_gpu_accept_buffers(&request->call, team->size);
     bounce->call = request->call;
     bounce->running =
         bounce->tables && ucc_mirror_lay_out(team, &bounce->call, bounce->tables, room_for, bounce);
@@ -69,7 +69,7 @@ static ucc_status_t copy_in(const ucc_request_t *request, bounce_t *bounce)
 static ucc_status_t copy_alone(const ucc_call_t *call)
 {
     ucc_range_t from = ucc_call_sent(call, 0), to = ucc_call_received(call, 0);
-    return ucc_status_from_ucs(ucs_memory_copy(ucc_gpu_take_buffers(call, 1),
+    return ucc_status_from_ucs(ucs_memory_copy(ucc_gpu_accept_buffers(call, 1),
                                                ucc_at(call->dst, to.offset),
                                                ucc_at(call->src, from.offset), to.length));
 }

@@ -6,6 +6,7 @@
  * In a call with a root it may wait for fewer ranks, or none, and so run some rounds ahead.
  *
  * Stages. Each rank has a ring of regions that only it writes, for what does not fit its slot.
+ * They keep nothing between calls, and a GPU collective overwrites them (gpu/staging.c).
  * boxes.h has the third way. */
 #ifndef UCC_SHM_SHM_H
 #define UCC_SHM_SHM_H

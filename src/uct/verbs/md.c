@@ -67,8 +67,6 @@ static struct ibv_mr *register_gpu(const verbs_rail_t *rail, const uct_region_t 
     }
     if (!mr) /* through a peer-memory module, if one is loaded */
         mr = verbs->reg_mr(rail->pd, region->address, region->length, access);
-    if (mr && gpu.call->synchronize_copies) /* virtual memory refuses it */
-        gpu.call->synchronize_copies(region->address);
     ucs_gpu_leave(&gpu);
     return mr;
 }

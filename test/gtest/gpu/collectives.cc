@@ -4,6 +4,7 @@
 extern "C" {
 #include "ucc/context.h"
 #include "ucc/gpu/kernel.h"
+#include "ucc/shm/shm.h"
 #include "uct/gpu/gpu.h"
 }
 
@@ -156,7 +157,7 @@ TEST_F(GpuCollective, TakesAnyKindCountAndAlignment)
         }
 }
 
-/* Only the kernel's way stages, so the rooms that are left behind show that it served the calls. */
+/* Each rank's room is a page, which serves all calls. */
 TEST_F(GpuCollective, StagesEveryKindInPieces)
 {
     Forced forced("gpu_kernel");
@@ -232,6 +233,25 @@ TEST_F(GpuCollective, StagesEveryKindOnTheHostBetweenProcesses)
             shape.block = 5000;
             solo.check(shape, { host });
         });
+        member.meet();
+    });
+}
+
+TEST_F(GpuCollective, StagesOnTheGpuIfTheWorkerCannotPinTheStages)
+{
+    Forced forced("gpu_kernel");
+    run_ranks(As::processes, 2, [](Member &member) {
+        Solo solo(member);
+        solo.check({ ALLREDUCE, 1000 }, { host });
+        char *stage = ucc_shm_region(solo.team->shm, 1, 0);
+        if (member.index == 0) {
+            ASSERT_EQ(0, driver_call("cuMemHostRegister_v2", stage, 4096ul, 0u));
+        }
+        quietly([&] { solo.check({ ALLREDUCE, 1000 }, { device, { HOST, DEVICE } }); });
+        EXPECT_TRUE(member.index == 0 || ON_ROCM || kept() > 0);
+        if (member.index == 0) {
+            EXPECT_EQ(0, driver_call("cuMemHostUnregister", stage));
+        }
         member.meet();
     });
 }
