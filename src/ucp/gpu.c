@@ -272,10 +272,14 @@ unsigned ucp_gpu_poll(ucp_ep_h ep)
         return 0;
     ucs_gpu_batch_seal(ucs_container_of(running->prev, copy_t, link)->batch);
     ucs_status_t status = ucs_gpu_batch_test(ucs_list_first(running, copy_t, link)->batch);
-    for (bool is_last = status == UCS_INPROGRESS; !is_last; ended++) {
-        copy_t *copy = ucs_list_first(running, copy_t, link);
-        is_last = copy->is_last;
+    bool stops = status == UCS_INPROGRESS;
+    ucs_list_for_each_safe (link, running) {
+        copy_t *copy = ucs_container_of(link, copy_t, link);
+        if (stops)
+            break;
+        stops = copy->is_last;
         ucp_request_resume(end_copy(ep, copy, status));
+        ended++;
     }
     if (!ucs_list_is_empty(running))
         ucp_ep_schedule(ep);

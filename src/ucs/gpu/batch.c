@@ -12,9 +12,6 @@
  * short and waited for, so they take the GPU's common stream, where no long one is ahead. */
 enum { STREAMS = 2, MAX_PINNED = 64 };
 
-/* A short copy has ended after so many. */
-enum { EAGER_TESTS = 10 };
-
 /* Of one GPU, until the program resets that. */
 typedef struct ucs_gpu_pool {
     struct ucs_gpu_pool *next;
@@ -175,8 +172,7 @@ ucs_status_t ucs_gpu_batch_test(ucs_gpu_batch_t *batch)
 ucs_status_t ucs_gpu_batch_wait(ucs_gpu_batch_t *batch)
 {
     ucs_status_t status;
-    for (unsigned tests = 0; (status = ucs_gpu_batch_test(batch)) == UCS_INPROGRESS; tests++)
-        if (tests >= EAGER_TESTS)
-            sched_yield();
+    while ((status = ucs_gpu_batch_test(batch)) == UCS_INPROGRESS)
+        sched_yield();
     return status;
 }
