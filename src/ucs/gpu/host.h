@@ -6,7 +6,8 @@
 
 /* Both bounds of the main heap. The first stays past the second until ucs_heap_find() has run. */
 extern uintptr_t ucs_heap_start;
-extern void *__curbrk; /* NOLINT(bugprone-reserved-identifier): the C library's sbrk(0) */
+/* NOLINTNEXTLINE(*-reserved-identifier) */
+extern void *__curbrk; /* the C library's sbrk(0) */
 
 void ucs_heap_find(void);
 
