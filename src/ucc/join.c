@@ -3,7 +3,7 @@
  *
  * MPI programs make many communicators that they hardly use, and Open MPI waits for a team where it
  * must not: inside MPI_Comm_idup, in an order that differs between ranks. So those teams are late.
- * They are ready without a word, and work by messages until these have cost as much as joining. */
+ * They are ready without a word, and work by messages until joining would have paid off. */
 #include "ucc/context.h"
 #include "ucc/engine.h"
 #include "ucc/names.h"
@@ -14,8 +14,9 @@
 
 #include <stdlib.h>
 
-/* What joining takes for each rank of a host, in nanoseconds. */
-#define JOIN_COST 100000.0
+/* Joining takes about half of this for each rank of a host, in nanoseconds; and shared memory
+ * saves about half of what messages cost. */
+#define JOIN_COST 200000.0
 
 #define MOST_MESHED 128 /* each connection takes a descriptor */
 

@@ -61,9 +61,7 @@ static size_t direct_scratch(const ucc_shape_t *shape)
 
 static double direct_cost(const ucc_team_t *team, const ucc_call_t *call)
 {
-    /* Beside messages to other hosts, those within one hardly count. */
-    double others = team->size - (team->hosts > 1 ? team->smallest_host : 1);
-    double bytes = others * call->bytes / team->size;
+    double others = ucc_far_ranks(team), bytes = others * call->bytes / team->size;
     return ucc_steps_cost(team, others,
                           call->kind & UCC_ROOTED ? bytes / team->costs.sharers : bytes, 0);
 }

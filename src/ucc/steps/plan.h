@@ -132,6 +132,12 @@ UCS_INLINE double ucc_steps_cost(const ucc_team_t *team, double messages, double
            local * costs->read_byte;
 }
 
+/* How many ranks a rank counts messages to: beside those to other hosts, the rest cost little. */
+UCS_INLINE double ucc_far_ranks(const ucc_team_t *team)
+{
+    return team->size - (team->hosts > 1 ? team->smallest_host : 1);
+}
+
 /* The bytes of a call as partial results. */
 double ucc_partial_bytes(const ucc_team_t *team, const ucc_call_t *call, ucc_partials_t partials);
 

@@ -158,8 +158,13 @@ static size_t tree_scratch(const ucc_shape_t *shape)
 static double tree_cost(const ucc_team_t *team, const ucc_call_t *call)
 {
     double levels = ucc_levels(team->size), bytes = ucc_partial_bytes(team, call, UCC_ANY_PARTIALS);
-    if (call->kind & (UCC_GATHERS | UCC_SCATTERS))
-        return ucc_steps_cost(team, levels, bytes / team->costs.sharers, bytes / 2);
+    if (call->kind & (UCC_GATHERS | UCC_SCATTERS)) {
+        /* The lowest levels join neighbours, who may be on one host. */
+        if (team->adjacent && team->hosts > 1)
+            levels -= ucc_levels(team->smallest_host + 1) - 1;
+        double far = bytes * ucc_far_ranks(team) / team->size;
+        return ucc_steps_cost(team, levels, far / team->costs.sharers, bytes / 2);
+    }
     bool reduces = call->kind & UCC_REDUCES;
     if (reduces && !ucc_is_flat(team))
         return INFINITY;

@@ -187,6 +187,14 @@ TEST(Simulator, FindsEachBlockToCrossOnceToEachHost)
             simulate(dealt(2 * hosts + 1, hosts), UCC_COLL_TYPE_BCAST, 4 * bytes, 6).network_bytes);
 }
 
+TEST(Simulator, FindsShortBlocksOfARootToLeaveAHostTogether)
+{
+    for (unsigned kind : { UCC_COLL_TYPE_SCATTER, UCC_COLL_TYPE_GATHER }) {
+        EXPECT_STREQ("ucp_tree", simulate({ 1, 1, 2, 2 }, kind, 4096).algorithm);
+        EXPECT_STREQ("ucp_direct", simulate({ 1, 1, 2, 2 }, kind, 300000).algorithm);
+    }
+}
+
 TEST(Simulator, RunsTheHierarchyOnThousandsOfRanks)
 {
     for (unsigned kind : { UCC_COLL_TYPE_BARRIER, UCC_COLL_TYPE_BCAST, UCC_COLL_TYPE_REDUCE,
