@@ -80,7 +80,7 @@ static const char *state_of(const ucs_report_t *report, const struct ucp_ep *ep)
 
     if (ep->status != UCS_OK)
         return ucs_status_string(ep->status);
-    if (!ep->link || !ep->config || !ucs_report_read(report, &key, &ep->config->ep, sizeof key) ||
+    if (!ep->link || !ucs_report_member(report, &key, ep->config, ep) ||
         key.message_lane >= UCT_TRANSPORTS)
         return "not connected";
     return uct_transports[key.message_lane]->name;
@@ -94,8 +94,8 @@ static void describe_ep(ucs_report_t *report, const ucs_list_t *link)
     uct_identity_t own;
     struct ucp_ep ep;
 
-    if (!ucs_report_read(report, &ep, live, sizeof ep) || !ep.worker ||
-        !ucs_report_read(report, &own, &ep.worker->identity, sizeof own))
+    if (!ucs_report_read(report, &ep, live, sizeof ep) ||
+        !ucs_report_member(report, &own, ep.worker, identity))
         return;
     ucs_strbuf_add(&report->text,
                    "  peer pid %u on %s host (%s): %lu messages sent, %lu one-sided operations "

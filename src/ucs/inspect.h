@@ -65,6 +65,12 @@ ucs_strbuf_t ucs_inspect_report(void);
 /* False if `from` is not all readable. */
 bool ucs_report_read(const ucs_report_t *report, void *to, const void *from, size_t size);
 
+/* The same for a member of an object whose address is from a copy, and so may be anything. */
+#define ucs_report_member(report, to, object, member)                                              \
+    ucs_report_read(report, to,                                                                    \
+                    (const void *)((uintptr_t)(object) + offsetof(__typeof__(*(object)), member)), \
+                    sizeof *(to))
+
 /* Calls `describe` with the links of the first `most` elements, and adds a line that counts the
  * rest, after `indent`. */
 void ucs_report_list(ucs_report_t *report, const ucs_list_t *head, size_t most, const char *indent,

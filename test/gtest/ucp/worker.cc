@@ -50,6 +50,9 @@ static ucs_status_t sleep_for(ucp_worker_h worker, ucs_status_ptr_t answer)
 TEST_P(Wakeup, TheDescriptorIsQuietUntilAMessageOrASignal)
 {
     open({}, kSleeping);
+    void *connected = ucp_tag_recv_nbx(b->worker, nullptr, 0, 0, kExact, &kNoParams);
+    EXPECT_OK(wait(ucp_tag_send_sync_nbx(to_b, nullptr, 0, 0, &kNoParams)));
+    EXPECT_OK(wait(connected));
     for (int round = 0; round < 3; round++) {
         progress_a_while();
         int fd = arm(b->worker);
