@@ -8,9 +8,11 @@
 #include "uct/shm/shm.h"
 
 enum {
-    /* Lengths. A second copy costs a lone transfer more than it does one of a stream. */
-    MOST_ALONE = 2048,
     MOST_IN_RING = RING_MAX_MESSAGE - 64,
+    /* Between these lengths, an errand pays only in a stream. A get's lines travel twice. */
+    MOST_LONE_PUT = 2048,
+    MOST_LONE_GET = 512,
+    LEAST_LONE_SHARED = 32768,
 
     MAX_RUN = 16, /* errands that the peer does under one lock */
     /* Copies by the kernel before the first errand and after each recall. They bound the share of
@@ -167,13 +169,15 @@ static bool peer_polls(shm_ep_t *ep)
     return true;
 }
 
-static bool pays_in_ring(shm_ep_t *ep, size_t length)
+static bool pays(shm_ep_t *ep, size_t length, bool writes)
 {
-    if (length <= MOST_ALONE || length > MOST_IN_RING)
-        return length <= MOST_ALONE;
-    if (!ucs_list_is_empty(&ep->errands.open))
+    const bool is_stream = !ucs_list_is_empty(&ep->errands.open);
+
+    if (length <= (writes ? MOST_LONE_PUT : MOST_LONE_GET) || length >= LEAST_LONE_SHARED)
+        return true;
+    if (is_stream)
         ep->errands.lone = 0;
-    return !ucs_list_is_empty(&ep->errands.open) || ep->errands.lone++ % STREAM_TRIAL == 0;
+    return is_stream || ep->errands.lone++ % STREAM_TRIAL == 0;
 }
 
 /* NULL if there is no room. */
@@ -219,7 +223,9 @@ static ucs_status_t share(shm_ep_t *ep, const uct_transfer_t *whole, bool writes
     theirs.address += ours.length;
     theirs.length -= ours.length;
 
-    errand_t *errand = post(ep, &theirs, IS_HALF | writes, completion);
+    errand_t *errand = atomic_load(&ep->theirs->is_refused)
+                           ? NULL
+                           : post(ep, &theirs, IS_HALF | writes, completion);
     if (!errand)
         return cma_copy(ep, whole, writes);
     if (cma_copy(ep, &ours, writes) == UCS_OK)
@@ -235,14 +241,11 @@ ucs_status_t shm_errand_or_copy(shm_ep_t *ep, const uct_transfer_t *transfer, bo
     if (ep->errands.has_failed && !ucs_list_is_empty(&ep->errands.open))
         return UCS_ERR_NO_RESOURCE;
     if (transfer->is_lent || !transfer->id || ep->peer_sleeps || ep->state != SHM_OPEN ||
-        ep->errands.has_failed || !peer_polls(ep))
+        ep->errands.has_failed || !peer_polls(ep) || !pays(ep, transfer->length, writes))
         return cma_copy(ep, transfer, writes);
-
-    if (transfer->length > MOST_IN_RING && !atomic_load(&ep->theirs->is_refused))
+    if (transfer->length > MOST_IN_RING)
         return share(ep, transfer, writes, completion);
-    if (pays_in_ring(ep, transfer->length) && post(ep, transfer, writes, completion))
-        return UCS_INPROGRESS;
-    return cma_copy(ep, transfer, writes);
+    return post(ep, transfer, writes, completion) ? UCS_INPROGRESS : cma_copy(ep, transfer, writes);
 }
 
 /* It waits as an errand with nothing to do. */

@@ -158,7 +158,7 @@ TEST_P(Errands, AreMadeOnceAndInOrderHoweverThePeerPolls)
 
     for (int round = 0; round < 300; round++) {
         for (int i = random() % 40; i > 0; i--) {
-            size_t length = 1 + (random() % 2048 >> random() % 10), at = random() % 4096;
+            size_t length = 1 + (random() % 512 >> random() % 10), at = random() % 4096;
             if (random() % 2) {
                 const Bytes &data = start(uct_cma.put, pattern(length, random()), at).data;
                 std::copy(data.begin(), data.end(), model.begin() + at);
