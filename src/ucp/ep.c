@@ -308,9 +308,8 @@ ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
         param->op_attr_mask & UCP_OP_ATTR_FIELD_FLAGS && param->flags & UCP_EP_CLOSE_FLAG_FORCE;
 
     ucp_worker_lock(worker);
-    ucp_request_t *request = ucp_request_new(worker, param, UCP_REPORTS_STATUS);
+    ucp_request_t *request = ucp_request_new_empty(worker, param);
     if (request) {
-        ucp_iter_open_host(&request->data, NULL, 0);
         ucp_stream_cancel(ep, UCS_ERR_CANCELED);
         answer = ucp_request_answer(request, close_with(ep, request, by_force), param);
     }

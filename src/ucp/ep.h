@@ -103,6 +103,18 @@ void ucp_ep_schedule(ucp_ep_h ep);
 unsigned ucp_ep_tend(ucp_ep_h ep);
 void ucp_ep_discard_all(ucp_worker_h worker);
 
+/* Copies a header out of a message, which must be at least that long; else it refuses the peer. */
+UCS_INLINE bool ucp_header_read(ucp_ep_h ep, void *header, size_t size, const void *message,
+                                size_t length)
+{
+    if (length < size) {
+        ucp_ep_refuse(ep, "header");
+        return false;
+    }
+    memcpy(header, message, size);
+    return true;
+}
+
 /* --- link.c: finding the peer --- */
 
 /* Enters the endpoint under `pair`, so that the peer's connection finds it. Unless the pair is

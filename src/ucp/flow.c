@@ -1,6 +1,6 @@
 #include "ucp/flow.h"
 
-#include "ucp/transfer.h"
+#include "ucp/ep.h"
 #include "ucs/clock.h"
 #include "ucs/log.h"
 

@@ -170,9 +170,8 @@ static ucs_status_ptr_t flush(ucp_worker_h worker, ucp_ep_h ep, const ucp_reques
 
     atomic_thread_fence(memory_order_seq_cst); /* completes stores to mapped memory */
     ucp_worker_lock(worker);
-    ucp_request_t *request = ucp_request_new(worker, param, UCP_REPORTS_STATUS);
+    ucp_request_t *request = ucp_request_new_empty(worker, param);
     if (request) {
-        ucp_iter_open_host(&request->data, NULL, 0);
         ucs_status_t status = ep ? flush_ep(request, ep, ucp_may_wait(param))
                                  : flush_worker(request, worker, ucp_may_wait(param));
         answer = ucp_request_answer(request, status, param);

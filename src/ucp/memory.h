@@ -9,6 +9,11 @@
 
 #define UCP_MEM_REMOTE_ACCESS (UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE)
 
+UCS_INLINE unsigned ucp_access_for(bool writes)
+{
+    return writes ? UCP_MEM_MAP_PROT_REMOTE_WRITE : UCP_MEM_MAP_PROT_REMOTE_READ;
+}
+
 /* Who may apply 64-bit atomics: processors, the owner's RDMA device, or both. */
 #define UCP_MEM_PROCESSOR_ATOMICS (1u << 14)
 #define UCP_MEM_DEVICE_ATOMICS (1u << 15)

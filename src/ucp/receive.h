@@ -67,8 +67,7 @@ UCS_INLINE bool ucp_arrival_parse(ucp_ep_h ep, ucp_kind_t kind, ucp_form_t form,
     return false;
 }
 
-/* Defines the handler of one kind and form, around `void arrive(ucp_ep_h, const ucp_arrival_t *)`.
- */
+/* The handler of one kind and form, around `void arrive(ucp_ep_h, const ucp_arrival_t *)`. */
 #define UCP_ARRIVAL_HANDLER(name, kind, form, arrive)                                              \
     static __attribute__((noinline)) void name(void *ep, const void *message, size_t size)         \
     {                                                                                              \
@@ -82,8 +81,7 @@ UCS_INLINE bool ucp_arrival_parse(ucp_ep_h ep, ucp_kind_t kind, ucp_form_t form,
 ucs_status_t ucp_receive(ucp_request_t *request, ucp_ep_h ep, const ucp_arrival_t *arrival);
 
 /* Keeps a copy, on no list yet, with room for the rest, which is added as it comes. An active
- * message's header follows the struct. If out of
- * memory it fails the endpoint and gives NULL. */
+ * message's header follows the struct. If out of memory it fails the endpoint and gives NULL. */
 ucp_stored_t *ucp_store(ucp_ep_h ep, const ucp_arrival_t *arrival, size_t alignment);
 
 /* ucp_receive() from a stored message, which the caller then frees. */

@@ -31,6 +31,15 @@ void ucp_request_pools_open(ucp_worker_h worker)
     ucs_pool_open(&worker->internal_requests, sizeof(ucp_request_t), NULL, NULL);
 }
 
+ucp_request_t *ucp_request_new_empty(ucp_worker_h worker, const ucp_request_param_t *param)
+{
+    ucp_request_t *request = ucp_request_new(worker, param, UCP_REPORTS_STATUS);
+
+    if (request)
+        ucp_iter_open_host(&request->data, NULL, 0);
+    return request;
+}
+
 ucp_request_t *ucp_request_new_internal(ucp_ep_h ep, ucp_step_t step)
 {
     ucp_request_t *request = ucs_pool_get(&ep->worker->internal_requests);
@@ -150,11 +159,8 @@ ucs_status_ptr_t ucp_request_answer(ucp_request_t *request, ucs_status_t status,
 
 ucs_status_ptr_t ucp_request_make_done(ucp_worker_h worker, const ucp_request_param_t *param)
 {
-    ucp_request_t *request = ucp_request_new(worker, param, UCP_REPORTS_STATUS);
-    if (!request)
-        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
-    ucp_iter_open_host(&request->data, NULL, 0);
-    return ucp_request_answer(request, UCS_OK, param);
+    ucp_request_t *request = ucp_request_new_empty(worker, param);
+    return request ? ucp_request_answer(request, UCS_OK, param) : UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
 }
 
 ucs_status_t ucp_request_check_status(void *handle)

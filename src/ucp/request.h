@@ -168,6 +168,9 @@ UCS_INLINE ucp_request_t *ucp_request_new(ucp_worker_h worker, const ucp_request
     return request;
 }
 
+/* The same for a call that has no data. */
+ucp_request_t *ucp_request_new_empty(ucp_worker_h worker, const ucp_request_param_t *param);
+
 /* A request on `ep` that no user sees, with no data. If out of memory it fails the endpoint, whose
  * peer could otherwise wait for ever, and gives NULL. */
 ucp_request_t *ucp_request_new_internal(ucp_ep_h ep, ucp_step_t step);

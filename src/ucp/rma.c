@@ -123,15 +123,15 @@ static ucs_status_ptr_t access_with_request(ucp_ep_h ep, const void *buffer, siz
 
     ucs_status_t status =
         ucp_iter_open(&request->data, ep->worker->context, buffer, count, param, writes);
-    if (status == UCS_OK && request->data.length && !rkey)
+    if (status != UCS_OK || !request->data.length)
+        return ucp_request_answer(request, status, param);
+    if (!rkey)
         status = ucp_null_argument(writes ? "ucp_put_nbx" : "ucp_get_nbx");
-    else if (status == UCS_OK && request->data.length && !ucp_may_wait(param))
+    else if (!ucp_may_wait(param))
         status = UCS_ERR_NO_RESOURCE;
-    else if (status == UCS_OK && request->data.length)
-        status =
-            ucp_rma_start(request, ep, rkey, address, request->data.length,
-                          writes ? UCP_MEM_MAP_PROT_REMOTE_WRITE : UCP_MEM_MAP_PROT_REMOTE_READ,
-                          writes ? step_put : step_get);
+    else
+        status = ucp_rma_start(request, ep, rkey, address, request->data.length,
+                               ucp_access_for(writes), writes ? step_put : step_get);
     return ucp_request_answer(request, status, param);
 }
 
@@ -140,14 +140,13 @@ UCS_INLINE bool access_view(ucp_ep_h ep, const void *buffer, size_t count, uint6
                             ucp_rkey_h rkey, const ucp_request_param_t *param, bool writes,
                             bool may_ask)
 {
-    unsigned access = writes ? UCP_MEM_MAP_PROT_REMOTE_WRITE : UCP_MEM_MAP_PROT_REMOTE_READ;
     size_t length;
     char *view;
 
     if (!rkey || !rkey->host_view)
         return !count && ucp_is_plain(ep->worker->context, buffer, 0, param, false, &length);
     if (!ucp_is_plain(ep->worker->context, buffer, count, param, may_ask, &length) ||
-        !(view = ucp_rma_view(ep, rkey, address, length, access)))
+        !(view = ucp_rma_view(ep, rkey, address, length, ucp_access_for(writes))))
         return false;
     ep->worker->traffic[rkey->mapped_lane].direct_bytes += length;
     uct_copy_once(writes ? view : (void *)buffer, writes ? buffer : view, length);

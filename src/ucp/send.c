@@ -206,10 +206,9 @@ ucs_status_ptr_t ucp_send_await_handover(ucp_ep_h ep, const ucp_request_param_t 
         return NULL;
     }
 
-    ucp_request_t *request = ucp_request_new(ep->worker, param, UCP_REPORTS_STATUS);
+    ucp_request_t *request = ucp_request_new_empty(ep->worker, param);
     if (!request)
         return NULL; /* an error would be untrue: the message goes out with the next progress */
-    ucp_iter_open_host(&request->data, NULL, 0);
     ucp_request_bind(request, ep, step_held);
     return ucp_request_answer(request, ucp_request_start(request, UCP_OVERTAKING), param);
 }

@@ -1,7 +1,6 @@
 /* Tagged send, receive and probe. */
 #include "ucp/receive.h"
 #include "ucp/send.h"
-#include "ucp/transfer.h"
 
 static const ucp_request_param_t no_params;
 

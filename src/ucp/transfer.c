@@ -8,16 +8,6 @@
 #define MAX_PIECE ((size_t)16 << 20)
 #define MAX_GPU_PIECE ((size_t)1 << 30)
 
-bool ucp_header_read(ucp_ep_h ep, void *header, size_t size, const void *message, size_t length)
-{
-    if (length < size) {
-        ucp_ep_refuse(ep, "header");
-        return false;
-    }
-    memcpy(header, message, size);
-    return true;
-}
-
 static ucs_status_t copy_mapped(ucp_request_t *request, const uct_transfer_t *piece, bool writes)
 {
     ucp_rkey_h rkey = request->exchange.rkey;
@@ -247,9 +237,9 @@ void ucp_ep_note_rma(ucp_ep_h ep, ucs_status_t status)
 
 static ucs_status_t admit(void *ep, uint64_t id, uint64_t address, size_t length, bool writes)
 {
-    unsigned access = writes ? UCP_MEM_MAP_PROT_REMOTE_WRITE : UCP_MEM_MAP_PROT_REMOTE_READ;
     ucp_iter_t data;
-    ucs_status_t status = ucp_region_open(ep, (ucp_place_t){ id, address }, length, access, &data);
+    ucs_status_t status =
+        ucp_region_open(ep, (ucp_place_t){ id, address }, length, ucp_access_for(writes), &data);
 
     return status == UCS_OK && !ucp_iter_is_plain(&data) ? UCS_ERR_UNSUPPORTED : status;
 }

@@ -31,7 +31,4 @@ ucs_status_t ucp_region_open(ucp_ep_h ep, ucp_place_t place, size_t length, unsi
 /* Keeps the error of a peer's operation that has no request to answer, for its next flush. */
 void ucp_ep_note_rma(ucp_ep_h ep, ucs_status_t status);
 
-/* Copies a header out of a message, which must be at least that long; else it refuses the peer. */
-bool ucp_header_read(ucp_ep_h ep, void *header, size_t size, const void *message, size_t length);
-
 #endif

@@ -91,8 +91,8 @@ static bool rendezvous_cost(const offers_t *offers, unsigned lane, side_t actor,
         !direct_cost(offers, lane, actor, lender, writes, cost))
         return false;
     unsigned registrations = 1;
-    if (md->pinning >
-        0) /* the side that copies needs one too, unless its memory is paged on demand */
+    /* The side that copies needs one too, unless its memory is paged on demand. */
+    if (md->pinning > 0)
         registrations = !lender.is_pinned +
                         (!actor.is_pinned &&
                          (md->max_unregistered != SIZE_MAX || actor.type != UCS_MEMORY_TYPE_HOST));

@@ -147,8 +147,7 @@ typedef struct uct_transfer {
 typedef struct uct_mapping {
     void *address; /* of the region's first byte */
     void *state;   /* the transport's; NULL before the first call of attach */
-    /* The caller's wish that the transport keep it after detach, for as long as the owner allows.
-     */
+    /* The caller's wish that it be kept after detach, for as long as the owner allows. */
     bool is_kept;
 } uct_mapping_t;
 

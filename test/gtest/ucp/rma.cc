@@ -3,6 +3,10 @@
 
 #include "common/cma.h"
 
+extern "C" {
+#include "ucp/memory.h"
+}
+
 #include <atomic>
 #include <sys/mman.h>
 #include <thread>
@@ -217,6 +221,24 @@ TEST_P(Rma, AFlushAfterAnsweredOperationsNeedsNoTarget)
     EXPECT_OK(wait(flush));
 }
 
+TEST_P(Rma, ATargetRefusesARegionThatItHasJustUnmapped)
+{
+    if (is("self") || is("rc"))
+        GTEST_SKIP() << "its atomics need no target";
+    uint64_t word = 0, old;
+    auto mapped = std::make_unique<Mapped>(*b, sizeof word, &word);
+    Rkey rkey = unpack(to_b, mapped->key());
+    auto add = [&] {
+        return wait(ucp_atomic_fetch_nb(to_b, UCP_ATOMIC_FETCH_OP_FADD, 1, &old, 8,
+                                        uintptr_t(&word), rkey.get(), nullptr));
+    };
+
+    EXPECT_OK(add());
+    mapped.reset();
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, add());
+    EXPECT_EQ(1u, word);
+}
+
 TEST_P(Rma, AKeyOpensOnlyItsRangeAndItsAccess)
 {
     for (bool allocated : { false, true }) {
@@ -343,6 +365,20 @@ TEST(RmaBetweenProcesses, NoMessageOvertakesAPutToATargetThatComesAndGoes)
     EXPECT_OK(ucp_ep_flush(ep));
     child.send({ 1 });
     EXPECT_TRUE(child.succeeded());
+}
+
+TEST(MemoryMap, AllocatedMemoryIsKnownAsTheHostsOnlyWhileItIsMapped)
+{
+    Node node(Settings{ { "TLS", "shm" } });
+    auto mapped = std::make_unique<Mapped>(node, 65536);
+    const uint8_t *data = mapped->data;
+
+    node.context->has_gpu = true;
+    EXPECT_TRUE(ucp_is_surely_host(node.context, data + 65535));
+    EXPECT_FALSE(ucp_is_surely_host(node.context, data + 65536));
+    EXPECT_FALSE(ucp_is_surely_host(node.context, data - 1));
+    mapped.reset();
+    EXPECT_FALSE(ucp_is_surely_host(node.context, data));
 }
 
 TEST(MemoryMap, FixedAllocationTakesTheGivenPlace)
