@@ -131,6 +131,7 @@ ucs_status_t ucp_gpu_leave_room(ucp_request_t *request, ucs_status_t status)
 {
     uct_gpu_room_t *room = request->rndv.room;
 
+    room->is_spoilt = status != UCS_OK;
     if (status == UCS_OK)
         status = ucs_memory_copy(room->memory, request->rndv.buffer, room->address,
                                  request->data.length);

@@ -451,6 +451,8 @@ static bool kernel_stop(ucc_request_t *request)
     close_views(request->team, run);
     if (!ucc_shm_direct.stop(request) || !ucc_gpu_host.stop(request))
         return false;
+    if (run->room.on_gpu)
+        run->room.on_gpu->is_spoilt = true;
     take_back(run);
     return true;
 }

@@ -5,6 +5,7 @@
 #include <cuda.h>
 #include <nvtx3/nvToolsExt.h>
 #include <stdbool.h>
+#include <unistd.h>
 
 #define GPU_DEVICE_TYPE UCS_MEMORY_TYPE_CUDA
 #define GPU_MANAGED_TYPE UCS_MEMORY_TYPE_CUDA_MANAGED
@@ -102,7 +103,8 @@ static inline bool gpuPointerIsPlain(CUdeviceptr address)
 CUresult gpuCtxGetFlags(unsigned *flags) __asm__("cuCtxGetFlags") __attribute__((weak));
 CUresult gpuCtxSetFlags(unsigned flags) __asm__("cuCtxSetFlags") __attribute__((weak));
 
-/* The flag is not promised to wait for copies that have begun. The program may clear it. */
+/* The flag is not promised to wait for copies that have begun. The program may clear it. The
+ * default stream is awaited for about ten seconds at most, since it may be waiting for a peer. */
 static inline int gpuCtxSynchronizeCopies(void)
 {
     enum { SYNC_MEMOPS = 0x80 };
@@ -112,9 +114,13 @@ static inline int gpuCtxSynchronizeCopies(void)
         return error;
     /* This fails while a capture is running that the wait would spoil. */
     error = cuStreamIsCapturing(CU_STREAM_LEGACY, &(CUstreamCaptureStatus){ 0 });
-    if (!error)
-        error = cuStreamSynchronize(CU_STREAM_LEGACY);
-    return error ? error : gpuCtxSetFlags(flags | SYNC_MEMOPS);
+    if (error)
+        return error;
+    for (int naps = 10000;
+         (error = cuStreamQuery(CU_STREAM_LEGACY)) == CUDA_ERROR_NOT_READY && naps; naps--)
+        usleep(1000);
+    CUresult refusal = gpuCtxSetFlags(flags | SYNC_MEMOPS);
+    return error ? error : refusal;
 }
 
 /* For module_chunks.c. */

@@ -285,8 +285,10 @@ ucs_memory_t ucs_memory_accept(const void *address)
     ucs_memory_t memory = ucs_memory_query(address);
     ucs_gpu_t gpu;
     if (memory.type != UCS_MEMORY_TYPE_HOST && ucs_gpu_enter(memory, &gpu) == UCS_OK) {
-        if (gpu.call->synchronize_copies)
-            gpu.call->synchronize_copies((void *)address);
+        if (gpu.call->synchronize_copies && !gpu.call->synchronize_copies((void *)address))
+            ucs_log_warn("the default stream of GPU %u is still busy after ten seconds; the buffer "
+                         "at %p is taken to be ready",
+                         memory.ordinal, address);
         ucs_gpu_leave(&gpu);
     }
     return memory;

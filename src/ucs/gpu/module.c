@@ -110,12 +110,13 @@ static int dmabuf(void *address, size_t size, int *fd)
 #endif
 
 #ifdef GPU_POINTER_SYNC_MEMOPS
-static int synchronize_copies(void *address)
+static bool synchronize_copies(void *address)
 {
     int error =
         gpuPointerSetAttribute(&(unsigned){ 1 }, GPU_POINTER_SYNC_MEMOPS, (gpuPointer)address);
     /* Virtual memory refuses that, and a pool's takes it to no effect. */
-    return error || !gpuPointerIsPlain((gpuPointer)address) ? gpuCtxSynchronizeCopies() : 0;
+    return (!error && gpuPointerIsPlain((gpuPointer)address)) ||
+           gpuCtxSynchronizeCopies() != GPU_ERROR_NOT_READY;
 }
 #endif
 

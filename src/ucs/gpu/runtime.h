@@ -73,8 +73,8 @@ typedef struct {
     const ucs_gpu_chunks_t *chunks; /* may be NULL */
     /* For a network device; may be NULL. A dma-buf, of whole pages of the host's size. */
     int (*dmabuf)(void *address, size_t size, int *fd);
-    /* See ucs_memory_accept(); may be NULL. */
-    int (*synchronize_copies)(void *address);
+    /* See ucs_memory_accept(); may be NULL. False if it has given up waiting for earlier copies. */
+    bool (*synchronize_copies)(void *address);
     /* Lets kernels reach this process's memory on another GPU. */
     int (*peer_enable)(ucs_gpu_context_t *peer);
 

@@ -27,13 +27,14 @@ typedef struct uct_gpu_room {
     ucs_memory_t memory;
     ucs_list_t link;
     bool is_taken, is_needed;
+    bool is_spoilt; /* set by its taker after a failure: a peer may still write there */
     uint64_t needed_at;
 } uct_gpu_room_t;
 
 /* Whole pages on the entered GPU: as much of `bytes` as the limit and free memory allow, or NULL.
  */
 uct_gpu_room_t *uct_gpu_room_take(const ucs_gpu_t *gpu, size_t bytes, size_t limit);
-/* Only once no peer uses it. Accepts NULL. */
+/* Only once no peer uses it, or it is spoilt. Accepts NULL. */
 void uct_gpu_room_return(uct_gpu_room_t *room);
 /* The bytes of all that are kept. */
 size_t uct_gpu_rooms_size(void);

@@ -79,7 +79,7 @@ void uct_gpu_room_return(uct_gpu_room_t *room)
     room->is_taken = false;
     if (room->is_needed)
         room->needed_at = ucs_now_coarse();
-    if (has_expired(room))
+    if (room->is_spoilt || has_expired(room))
         ucs_list_detach(&room->link);
     bool is_kept = !ucs_list_is_empty(&room->link);
     ucs_helper_unlock();
