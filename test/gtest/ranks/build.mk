@@ -13,3 +13,4 @@ TESTS += ranks_test test/gtest/ranks/launcher.sh
 EXTRA_DIST += test/gtest/ranks/launcher.sh test/gtest/ranks/mpi_calls.cc
 ranks_test_SOURCES = test/gtest/ranks/collectives.cc test/gtest/ranks/environment.cc
 ranks_test_LDADD = libranks.la $(test_libs)
+ranks_test_LDFLAGS = -Wl,--wrap=perf_job_allgather_start,--wrap=perf_job_allgather_test

@@ -10,31 +10,44 @@ extern "C" {
 
 using namespace test;
 
+/* In a rank, the linker's --wrap makes its world the channel of ucc_perftest's job. */
+static World *joined;
+static char *target;
+
+// NOLINTBEGIN(*-reserved-*): the linker's names
+extern "C" {
+void __real_perf_job_allgather_start(const void *mine, void *all, size_t size);
+bool __real_perf_job_allgather_test(bool nap);
+
+void __wrap_perf_job_allgather_start(const void *mine, void *all, size_t size)
+{
+    if (!joined)
+        return __real_perf_job_allgather_start(mine, all, size);
+    joined->start_gather({ static_cast<const char *>(mine), size });
+    target = static_cast<char *>(all);
+}
+
+bool __wrap_perf_job_allgather_test(bool nap)
+{
+    if (!joined)
+        return __real_perf_job_allgather_test(nap);
+    if (!joined->test_gather(nap))
+        return false;
+    for (const std::string &part : joined->gathered)
+        target += part.copy(target, part.size());
+    return true;
+}
+}
+// NOLINTEND(*-reserved-*)
+
 namespace
 {
 
-/* Makes the world the channel of ucc_perftest's job. */
-void join(World &joined)
+void join(World &world)
 {
-    static World *world;
-    static char *target;
-    static const perf_channel_t channel = {
-        [](const void *mine, void *all, size_t size) {
-            world->start_gather({ static_cast<const char *>(mine), size });
-            target = static_cast<char *>(all);
-        },
-        [] {
-            if (!world->test_gather(0))
-                return false;
-            for (const std::string &part : world->gathered)
-                target += part.copy(target, part.size());
-            return true;
-        },
-        [] { world->test_gather(1); },
-    };
-    world = &joined;
-    perf_job = { world->rank, world->size, &channel };
-    ucs_log_set_rank(world->rank);
+    joined = &world;
+    perf_job = { world.rank, world.size };
+    ucs_log_set_rank(world.rank);
 }
 
 template <typename Row, size_t count>
