@@ -16,10 +16,10 @@ typedef struct {
 /* Between the keys of a group's teams. Keys that are derived from them by small numbers differ. */
 #define KEY_STRIDE 0x100000001
 
-static ucc_status_t make_key(ucc_team_t *team, uint64_t id)
+ucc_status_t ucc_members_make_key(ucc_team_t *team, const ucc_team_params_t *params)
 {
     ucc_context_t *context = team->context;
-    uint64_t key = ucc_mix(id, team->size);
+    uint64_t key = ucc_mix(params->mask & UCC_TEAM_PARAM_FIELD_ID ? params->id : 0, team->size);
     for (unsigned rank = 0; rank < team->size; rank++)
         key = ucc_mix(key, team->peers[rank]->card.id);
     ucs_hash_node_t *node = ucs_hash_find(&context->groups_by_key, key);
@@ -126,11 +126,6 @@ ucc_status_t ucc_members_from_map(ucc_team_t *team, const ucc_team_params_t *par
     free(seen);
     if (status == UCC_OK && !team->declines)
         status = ucc_members_check_rank(team, params);
-    if (status != UCC_OK)
-        return status;
-    ucc_context_lock(context);
-    status = make_key(team, params->mask & UCC_TEAM_PARAM_FIELD_ID ? params->id : 0);
-    ucc_context_unlock(context);
     return status;
 }
 

@@ -70,13 +70,14 @@ static const void *tree_value(const walk_t *walk, leaf_t leaf, unsigned first, u
     return out;
 }
 
-/* What leaves a host is rounded to the element type. An average stays wide until it is divided. */
+/* What a host has reduced is rounded to the element type, but a lone input is not: that would
+ * saturate an infinity of 8 bits. An average stays wide until it is divided. */
 static const void *host_value(const walk_t *walk, unsigned host, void *out)
 {
     const ucc_kernel_t *kernel = walk->kernel;
-    unsigned first = walk->starts[host];
-    const void *value = tree_value(walk, rank_value, first, walk->starts[host + 1] - first, out);
-    if (!kernel->widen || kernel->averages)
+    unsigned first = walk->starts[host], ranks = walk->starts[host + 1] - first;
+    const void *value = tree_value(walk, rank_value, first, ranks, out);
+    if (!kernel->widen || kernel->averages || ranks == 1)
         return value;
     tile_t rounded;
     kernel->narrow(&rounded, value, walk->length, 1);

@@ -136,6 +136,8 @@ ucc_status_t ucc_team_create_post(ucc_context_h *contexts, uint32_t context_coun
 
     ucc_context_lock(context);
     if (status == UCC_OK && !team->roll_call)
+        status = ucc_members_make_key(team, params);
+    if (status == UCC_OK && !team->roll_call)
         status = ucc_team_join(team);
     status = ucc_team_hand_out(team, status, made);
     ucc_context_unlock(context);

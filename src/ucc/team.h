@@ -162,8 +162,10 @@ void ucc_team_close(ucc_team_t *team);
 /* Those that have become idle. Under the lock. */
 void ucc_teams_close_abandoned(ucc_context_t *context);
 
-/* members.c: fills in rank, size, peers and key from the map of a team that has no channel. */
+/* members.c: fills in rank, size and peers from the map of a team that has no channel. */
 ucc_status_t ucc_members_from_map(ucc_team_t *team, const ucc_team_params_t *params);
+/* Under the same hold of the lock as ucc_team_join(): a key that has no team is one given up. */
+ucc_status_t ucc_members_make_key(ucc_team_t *team, const ucc_team_params_t *params);
 /* Refuses a stated rank that is not the one found. */
 ucc_status_t ucc_members_check_rank(const ucc_team_t *team, const ucc_team_params_t *params);
 /* Whether the context has made a team with this key from a map. */

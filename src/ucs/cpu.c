@@ -7,9 +7,26 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+
+/* Not every compiler's builtin knows it. A virtual machine is slow to answer, so it is asked once.
+ */
+static bool has_f16c(void)
+{
+    static _Atomic unsigned known;
+    unsigned unused, features = known;
+    if (!features && __get_cpuid(1, &unused, &unused, &features, &unused))
+        known = features;
+    return features & bit_F16C;
+}
+#endif
+
 ucs_simd_t ucs_cpu_simd(void)
 {
 #ifdef __x86_64__
+    if (!has_f16c())
+        return UCS_SIMD_BASE;
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl"))
         return UCS_SIMD_AVX512;

@@ -109,6 +109,25 @@ TEST_P(Plan, ReducesEveryTypeByTheOneTree)
     }
 }
 
+/* Rounding it would make it the largest finite number, which the first rank's input cancels. */
+TEST_P(Plan, KeepsTheInfinityOfALoneRank)
+{
+    for (const Hosts &hosts : { apart(2), uneven[0] }) {
+        if (!(kinds_on(hosts) & UCC_COLL_TYPE_ALLREDUCE))
+            continue;
+        Job job(hosts.size(), hosts);
+        Bytes values(hosts.size());
+        values.front() = 0xfb;
+        values.back() = 0x7c;
+        std::vector<ucc_coll_req_h> requests;
+        for (uint8_t &value : values)
+            requests.push_back(
+                job.post(requests.size(), allreduce(nullptr, &value, 1, UCC_DT_FLOAT8_E5M2)));
+        EXPECT_EQ(std::vector(hosts.size(), UCC_OK), job.finish(requests));
+        EXPECT_EQ(Bytes(hosts.size(), 0x7b), values);
+    }
+}
+
 ucc_outcome_t simulate(const Hosts &hosts, unsigned kind, size_t bytes, unsigned root = 0)
 {
     Rank rank;

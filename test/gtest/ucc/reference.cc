@@ -153,7 +153,7 @@ void reduce_floats(const Type &type, ucc_reduction_op_t op, const std::vector<By
                 { load<T>(in, type) * scale, complex ? load<T>(in + sizeof(T), type) * scale : 0 });
         }
         hosts.push_back(tree(values, combine));
-        if (type.fraction_bits && op != UCC_OP_AVG) {
+        if (type.fraction_bits && op != UCC_OP_AVG && ranks.size() > 1) {
             store(out, type, hosts.back().real);
             hosts.back().real = load<T>(out, type);
         }
