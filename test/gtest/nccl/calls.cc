@@ -125,7 +125,8 @@ TEST_P(Calls, PreMultipliedSums)
 {
     run([](Rank &rank) {
         for (int number = 0; number < 2 * REDUCED_TYPES; number++) {
-            Case call = { Op(number % 3), 67, ncclDataType_t(number / 2), .scaled = true };
+            Case call = { Op(number % 3), 67, ncclDataType_t(number / 2) };
+            call.scaled = true;
             Bytes factor = encode(call.type, factor_of(rank.index));
             auto residence = ncclScalarResidence_t(number % 2);
             void *scalar = number % 2 ? factor.data() : rank.memory.data() + rank.room - 8;
@@ -231,7 +232,7 @@ TEST_P(Calls, BackToBackOnSeveralStreams)
     run([](Rank &rank) {
         constexpr unsigned slots = 16;
         auto nth = [&](unsigned n) {
-            return Case{ Op(n % 8), 500 + n, .root = n % rank.size, .seed = n };
+            return Case{ .kind = Op(n % 8), .count = 500 + n, .root = n % rank.size, .seed = n };
         };
         Stream other;
         for (bool grouped : { false, true }) {
