@@ -193,7 +193,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
 {
     return call([&] {
         int fd = int(intptr_t(shared)), ordinal = 0;
-        char name[64] = "", card;
+        char name[64] = "", card = 0;
         require(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
                     readlink(("/proc/self/fd/" + std::to_string(fd)).c_str(), name, 63) > 0 &&
                     sscanf(name, "/memfd:simgpu-%c", &card) == 1,
