@@ -139,7 +139,7 @@ typedef struct uct_transfer {
     uint64_t address;   /* at the peer */
     uint64_t id;        /* for the peer's `locate` or `admit` */
     const uct_key_t *key;
-    ucs_memory_t memory; /* of `buffer` */
+    ucs_memory_t memory; /* of `buffer`, or of the memory for which that is a stage */
     bool is_lent;        /* part of a message, not of a one-sided operation */
 } uct_transfer_t;
 

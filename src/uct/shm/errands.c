@@ -185,9 +185,12 @@ static errand_t *post(shm_ep_t *ep, const uct_transfer_t *transfer, unsigned kin
                       uct_completion_t *completion)
 {
     const size_t size = sizeof(order_t) + (kind & IS_HALF ? sizeof(half_t) : transfer->length);
-    order_t *order = uct_shm.reserve(&ep->base, size);
+    order_t *order =
+        ring_fits(&ep->writer, size) || shm_make_room(ep, size) ? ring_body(&ep->writer) : NULL;
     errand_t *errand = order ? ucs_pool_get(&ep->iface->errands) : NULL;
 
+    if (ep->errands.halves || (errand && kind & IS_HALF))
+        ep->writer.limit = 0; /* so that reserve looks at them */
     if (!errand)
         return NULL;
     if (kind & IS_HALF)
@@ -208,6 +211,7 @@ static errand_t *post(shm_ep_t *ep, const uct_transfer_t *transfer, unsigned kin
                           transfer->length,
                           transfer->address };
     ep->errands.posted += SHM_ERRAND_STEP;
+    ep->errands.halves += !!(kind & IS_HALF);
     enlist(ep, errand);
     return errand;
 }
@@ -240,8 +244,9 @@ ucs_status_t shm_errand_or_copy(shm_ep_t *ep, const uct_transfer_t *transfer, bo
 {
     if (ep->errands.has_failed && !ucs_list_is_empty(&ep->errands.open))
         return UCS_ERR_NO_RESOURCE;
-    if (transfer->is_lent || !transfer->id || ep->peer_sleeps || ep->state != SHM_OPEN ||
-        ep->errands.has_failed || !peer_polls(ep) || !pays(ep, transfer->length, writes))
+    if (transfer->is_lent || !transfer->id || transfer->memory.type != UCS_MEMORY_TYPE_HOST ||
+        ep->peer_sleeps || ep->state != SHM_OPEN || ep->errands.has_failed || !peer_polls(ep) ||
+        !pays(ep, transfer->length, writes))
         return cma_copy(ep, transfer, writes);
     if (transfer->length > MOST_IN_RING)
         return share(ep, transfer, writes, completion);
@@ -254,7 +259,7 @@ ucs_status_t shm_settle(uct_ep_t *base, uct_completion_t *completion)
     shm_ep_t *ep = (shm_ep_t *)base;
 
     if (ucs_list_is_empty(&ep->errands.open) && ucs_list_is_empty(&ep->errands.answered))
-        return UCS_OK;
+        return ep->errands.are_lost ? UCS_ERR_CONNECTION_RESET : UCS_OK;
     errand_t *errand = ucs_pool_get(&ep->iface->errands);
     if (!errand)
         return UCS_ERR_NO_MEMORY;
@@ -283,6 +288,7 @@ void shm_errands_collect(shm_ep_t *ep)
             if (!errand->kind && errand->status == UCS_OK)
                 ucs_copy(errand->buffer, order + 1, errand->length);
         }
+        ep->errands.halves -= !!(errand->kind & IS_HALF);
         ucs_list_move(&ep->errands.answered, link);
         ep->errands.deadline = 0;
     }
@@ -356,6 +362,7 @@ void shm_errands_forget(shm_ep_t *ep)
 {
     ucs_list_t *const lists[] = { &ep->errands.open, &ep->errands.answered };
 
+    ep->errands.are_lost |= !ucs_list_is_empty(&ep->errands.open);
     for (size_t i = 0; i < ucs_static_array_size(lists); i++) {
         ucs_list_for_each_safe (link, lists[i])
             ucs_pool_put(errand_of(link));

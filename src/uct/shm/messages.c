@@ -25,14 +25,24 @@ static __attribute__((noinline)) ucs_status_t wake_peer(shm_ep_t *ep)
     return UCS_OK;
 }
 
-static __attribute__((noinline)) void *reserve_at_limit(shm_ep_t *ep, size_t length)
+bool shm_make_room(shm_ep_t *ep, size_t length)
 {
     bool has_room =
         ep->state == SHM_OPEN && ring_make_room(&ep->writer, length, ep->iface->answers);
 
     shm_errands_collect(ep);
-    ep->blocked |= !has_room;
-    return has_room ? ring_body(&ep->writer) : NULL;
+    return has_room;
+}
+
+/* A message behind half of a long copy is not handed over: if the kernel refuses the peer that
+ * half, its ring stands still until we poll. */
+static __attribute__((noinline)) void *reserve_at_limit(shm_ep_t *ep, size_t length)
+{
+    if (shm_make_room(ep, length) && !ep->errands.halves)
+        return ring_body(&ep->writer);
+    ep->writer.limit = 0;
+    ep->blocked = true;
+    return NULL;
 }
 
 static void *shm_reserve(uct_ep_t *base, size_t length)

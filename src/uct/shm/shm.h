@@ -82,9 +82,11 @@ typedef struct {
         uint64_t posted, seen;     /* ours and the peer's, counted as in `taken` */
         uint64_t recalled;         /* the same, or 0 once the peer has passed those */
         uint64_t deadline;         /* for the next answer; 0 until a poll has found none */
+        unsigned halves;           /* of those that are open */
         unsigned copies;           /* by the kernel, since the last recall */
         unsigned lone;             /* transfers in a row that found no errand open */
         bool has_failed;           /* our half of one did, so there are no more */
+        bool are_lost;             /* the connection ended while some were open */
     } errands;
 } shm_ep_t;
 
@@ -133,6 +135,9 @@ void shm_errands_collect(shm_ep_t *ep);
 unsigned shm_errands_report(shm_ep_t *ep);
 unsigned shm_errands_poll(shm_iface_t *iface);
 void shm_errands_forget(shm_ep_t *ep);
+
+/* messages.c: for a record that does not fit the writer's limit. */
+bool shm_make_room(shm_ep_t *ep, size_t length);
 
 /* connection.c */
 ucs_status_t shm_iface_open(const uct_iface_t *base, uct_iface_t **iface);

@@ -101,6 +101,26 @@ static void check_atomics(ucp_ep_h ep, Target &target)
         }
 }
 
+/* Enough of them that some would be left to the target. */
+TEST_P(Rma, ManyPutsAndGetsInARowReachATargetThatPolls)
+{
+    for (ucs_memory_type_t type : memory_types(*a))
+        for (size_t length : { 8, 1500000 }) {
+            Target target(*b, to_b, false, length);
+            for (unsigned i = 0; i < (length > 8 ? 2 : 20); i++) {
+                const Bytes bytes = pattern(length, i);
+                Buffer out(bytes, type), in(Bytes(length), type);
+                ASSERT_OK(wait(ucp_put_nb(to_b, out.data, length, target.mapped.at(),
+                                          target.rkey.get(), nullptr)));
+                ASSERT_OK(wait(ucp_ep_flush_nbx(to_b, &kNoParams)));
+                ASSERT_TRUE(bytes == target.own) << i;
+                ASSERT_OK(wait(ucp_get_nb(to_b, in.data, length, target.mapped.at(),
+                                          target.rkey.get(), nullptr)));
+                ASSERT_TRUE(bytes == in.read()) << i;
+            }
+        }
+}
+
 TEST_P(Rma, EveryAtomicWorksAtBothWidths)
 {
     for (bool allocated : { false, true }) {

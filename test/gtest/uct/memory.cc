@@ -225,10 +225,12 @@ TEST_P(Errands, ShareALongCopyWithAPeerThatPollsAndWithNoOther)
             far.target = pattern(100003, 1);
             const size_t admissions = far.admissions;
             Copy &copy = start(operation, pattern(100001, 2), 1);
+            EXPECT_EQ(UCS_ERR_NO_RESOURCE, near.try_send(done));
             if (peer_polls)
                 b.poll();
             ASSERT_TRUE(eventually([&] { return a.poll(), copy.completion.calls; }));
             EXPECT_OK(copy.completion.status);
+            EXPECT_OK(near.try_send(done));
             EXPECT_EQ(admissions + peer_polls, far.admissions);
             EXPECT_TRUE(std::equal(copy.data.begin(), copy.data.end(), far.target.begin() + 1));
             EXPECT_EQ(pattern(100003, 1).back(), far.target.back());
@@ -243,6 +245,16 @@ TEST_P(Errands, ReportThePeersRefusal)
     a.poll();
     EXPECT_EQ(UCS_ERR_INVALID_ADDR, put.completion.status);
     EXPECT_EQ(UCS_ERR_INVALID_ADDR, get.completion.status);
+}
+
+TEST_P(Errands, ThatEndedWithTheConnectionAreNotSettled)
+{
+    Completion settled;
+    start_waiting_put({ 7 });
+    far.disconnect();
+    uct_shm.arm(a.iface); /* the next poll looks at the socket */
+    expect_end(near);
+    EXPECT_EQ(UCS_ERR_CONNECTION_RESET, uct_shm.settle(near.ep, &settled));
 }
 
 TEST_P(Errands, ThatThePeerMadeBeforeItLeftSucceed)
