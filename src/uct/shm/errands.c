@@ -124,7 +124,7 @@ ucs_status_t shm_errands_serve(shm_ep_t *ep)
     /* Acquires what the sender's recall has copied. */
     uint64_t taken = atomic_load_explicit(&ep->mine->taken, memory_order_acquire);
 
-    if (kind >= KINDS)
+    if (kind >= KINDS || !(ep->iface->base.identity.transports & UCS_BIT(UCT_CMA)))
         return UCS_ERR_IO_ERROR;
     if (taken == ep->errands.seen && !(kind & IS_HALF && atomic_load(&ep->mine->is_refused)) &&
         atomic_compare_exchange_strong(&ep->mine->taken, &taken, taken | SHM_ERRANDS_LOCKED)) {

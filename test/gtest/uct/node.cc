@@ -130,8 +130,8 @@ Node::Node(uct_index_t index, bool sleeps) : Domain(index)
 {
     require(status == UCS_OK, why);
     uct_iface_t base{ md, &upcalls, this };
-    base.identity = { ucs_random(), ucs_host_id(), uint32_t(getpid()), uct_map_t(1 << index),
-                      sleeps };
+    base.identity = { ucs_random(), ucs_host_id(), uint32_t(getpid()),
+                      uct_map_t(1 << index | (index == UCT_SHM) << UCT_CMA), sleeps };
     status = transport->iface_open(&base, &iface);
     if (status == UCS_OK && transport->listen)
         status = transport->listen(iface);
