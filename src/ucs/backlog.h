@@ -12,7 +12,16 @@
 bool ucs_backlog_is_short(int error);
 
 /* Follows such an accept; the next is due after the pause. Whoever is turned away is sent
- * `last_word`, unless that is empty. False if nobody waits: accept fails before it looks. */
-bool ucs_backlog_wait(int listener, const char *last_word);
+ * `last_word`, unless that is empty. False if nobody waits: accept fails before it looks.
+ *
+ * A caller that has left data and gone can be told of no loss. Unless `kept` is NULL it is not
+ * turned away, but gets the last descriptor, which is stored there. */
+bool ucs_backlog_wait(int listener, const char *last_word, int *kept);
+
+/* Follows an accept that has succeeded. */
+void ucs_backlog_moved(void);
+
+/* Whether the peer of a socket has left data and gone. */
+bool ucs_backlog_is_bequest(int fd);
 
 #endif

@@ -76,7 +76,7 @@ static void gate_starve(ucs_gate_t *gate)
 {
     if (gate->visitor_count) {
         drop_oldest(gate);
-    } else if (ucs_backlog_wait(gate->watch.fd, "")) {
+    } else if (ucs_backlog_wait(gate->watch.fd, "", NULL)) {
         ucs_watch_start(&gate->watch, 0);
         ucs_alarm_set(&gate->alarm, ucs_now() + UCS_BACKLOG_PAUSE);
     }
@@ -95,6 +95,7 @@ static void gate_ready(ucs_watch_t *watch, uint32_t events)
                 gate_starve(gate);
             return;
         }
+        ucs_backlog_moved();
         visitor_enter(gate, fd);
     }
 }

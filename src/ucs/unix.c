@@ -5,6 +5,7 @@
 #include "ucs/system.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdatomic.h>
@@ -103,10 +104,14 @@ ucs_status_t ucs_unix_accept(int listener, int *fd, pid_t *pid)
     /* Anyone may connect, so a stranger is no error of ours, and cannot fill the log. */
     for (int i = 0; i < STRANGERS_AT_ONCE; i++) {
         *fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
-        if (*fd < 0 && ucs_backlog_is_short(errno))
-            return ucs_backlog_wait(listener, "!") ? UCS_ERR_EXCEEDS_LIMIT : UCS_ERR_NO_RESOURCE;
-        if (*fd < 0)
+        if (*fd >= 0)
+            ucs_backlog_moved();
+        else if (!ucs_backlog_is_short(errno))
             return failure("accept on");
+        else if (!ucs_backlog_wait(listener, "!", fd))
+            return UCS_ERR_NO_RESOURCE;
+        if (*fd < 0)
+            return UCS_ERR_EXCEEDS_LIMIT;
         if (is_same_user(*fd, pid))
             return UCS_OK;
         ucs_log_debug("dropped a connection from another user");
@@ -148,8 +153,19 @@ static ucs_status_t check_packet(const struct msghdr *message, size_t received, 
     return UCS_OK;
 }
 
+static bool has_no_descriptor_left(int fd)
+{
+    int trial = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return trial < 0 || close(trial);
+}
+
 ucs_status_t ucs_unix_receive(int fd, void *data, size_t length, int *passed)
 {
+    /* The kernel would drop the descriptor, and there is nobody left to tell. */
+    if (passed && ucs_backlog_is_bequest(fd) && has_no_descriptor_left(fd)) {
+        *passed = -1;
+        return UCS_ERR_NO_RESOURCE;
+    }
     struct iovec piece = { data, length };
     one_descriptor_t control;
     /* The kernel closes the descriptors for which there is no room. */

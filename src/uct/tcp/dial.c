@@ -29,6 +29,7 @@ struct tcp_dial {
     uint64_t due;        /* of the next attempt, of probing, or of giving up on a join */
     attempt_t *answered; /* set aside, while the peer's own connection is expected */
     unsigned count, started, failed;
+    bool is_last_wait; /* for the own connection of a peer that has died */
     tcp_route_t routes[TCP_ROUTES];
     attempt_t attempts[TCP_ROUTES];
 };
@@ -90,7 +91,9 @@ static void dial_advance(tcp_dial_t *dial)
 {
     while (dial->started < dial->count && !attempt_open(&dial->attempts[dial->started++]))
         dial->failed++;
-    if (dial->failed == dial->count && tcp_answer_is_pending(dial->ep))
+    bool may_join = !dial->is_last_wait && tcp_answer_is_pending(dial->ep);
+    dial->is_last_wait = dial->ep->has_died;
+    if (dial->failed == dial->count && may_join)
         dial_wait(dial, JOIN_PATIENCE); /* the peer's own connection may yet serve */
     else if (dial->failed == dial->count)
         dial_fail(dial);

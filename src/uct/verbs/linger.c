@@ -84,6 +84,8 @@ static void linger(verbs_ep_t *ep, uint64_t now)
 /* Returns whether any is left. */
 static bool linger_all(verbs_iface_t *iface, uint64_t now)
 {
+    if (iface->is_closing) /* a peer may be lingering too, and wait for room here */
+        verbs_discard(iface);
     ucs_list_for_each_safe (link, &iface->lingerers)
         linger(ucs_container_of(link, verbs_ep_t, watch_link), now);
     return !ucs_list_is_empty(&iface->lingerers);

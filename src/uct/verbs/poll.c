@@ -122,6 +122,14 @@ static __attribute__((noinline)) unsigned receive(verbs_iface_t *iface)
     return count;
 }
 
+void verbs_discard(verbs_iface_t *iface)
+{
+    for (unsigned i = 0; iface->cq && i < VERBS_RECEIVES_MAX && has_arrivals(iface); i++) {
+        verbs_buffer_t *buffer = (verbs_buffer_t *)iface->arrivals[--iface->arrived].wr_id;
+        verbs_receives_post(iface, &buffer, 1);
+    }
+}
+
 /* --- Completions --- */
 
 UCS_INLINE bool awaits_completion(const verbs_channel_t *channel)

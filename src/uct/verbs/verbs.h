@@ -294,6 +294,8 @@ void verbs_ep_free(verbs_ep_t *ep);
 
 unsigned verbs_poll(uct_iface_t *iface);
 ucs_status_t verbs_arm(uct_iface_t *iface);
+/* In place of the worker, which has left: gives the buffers of what has arrived back, unread. */
+void verbs_discard(verbs_iface_t *iface);
 /* Lets the worker find the endpoint of a message. */
 void verbs_enrol(verbs_ep_t *ep);
 

@@ -359,6 +359,24 @@ TEST(Teams, AShortageAtAnyPointIsAnError)
         });
 }
 
+TEST(Shortage, LosesNothingOfASenderThatHasGone)
+{
+    run_in_child([] {
+        Node node({});
+        const Bytes address = node.address();
+        run_in_child([&] {
+            EXPECT_FALSE(ucp_tag_send_nbx(Node({}).connect(address), nullptr, 0, 1, &kNoParams));
+        });
+        std::string log = log_of([&] {
+            DescriptorLimit limit(0);
+            for (auto end = steady_clock::now() + 1400ms; steady_clock::now() < end; usleep(100))
+                ucp_worker_progress(node.worker);
+        });
+        EXPECT_LACKS(log, "error");
+        EXPECT_OK(wait(ucp_tag_recv_nbx(node.worker, nullptr, 0, 1, kExact, &kNoParams)));
+    });
+}
+
 std::string signal_state()
 {
     std::string state;

@@ -9,6 +9,7 @@ extern "C" {
 #include <algorithm>
 #include <csignal>
 #include <dlfcn.h>
+#include <filesystem>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <thread>
@@ -142,7 +143,7 @@ TEST_F(Verbs, CreditsBoundWhatWaitsAndTheQueueGrowsToHoldIt)
 /* The receiver is stopped, so its queue cannot grow to hold a whole window. */
 TEST_F(Verbs, AStoppedPeerDelaysOnlyTheExitAndLosesNothing)
 {
-    const Message message{ 1, pattern(200, 1) };
+    const Message message{ 1, pattern(VERBS_SEND_MAX / 2, 1) };
     constexpr size_t kCount = VERBS_WINDOW - 20;
     a.reset();
     b.reset();
@@ -177,6 +178,29 @@ TEST_F(Verbs, AStoppedPeerDelaysOnlyTheExitAndLosesNothing)
     kill(receiver.pid, SIGCONT);
     sender.join();
     receiver.join();
+}
+
+/* Neither reads, and neither's queue may grow to hold what the other has sent. */
+TEST_F(Verbs, TwoThatCloseWithFullQueuesDoNotWaitForEachOther)
+{
+    const Message message{ 1, pattern(VERBS_SEND_MAX / 2, 1) };
+    Node::settle();
+    for (Node *node : { a.get(), b.get() })
+        verbs_md_of(node->md)->rails[0].port.max_receives = verbs_iface_of(node->iface)->receives;
+    for (Link *link : { near, far }) {
+        verbs_ep_t *own = verbs_ep_of(link->ep);
+        ASSERT_TRUE(eventually([&] {
+            verbs_channel_poll(own->channels, &own->channels->acked);
+            return link->try_send(message), own->channels->posted > VERBS_WINDOW - 20;
+        }));
+    }
+    auto threads = [] {
+        return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+    };
+    const auto with_helper = threads();
+    a.reset();
+    b.reset();
+    EXPECT_TRUE(eventually([&] { return usleep(1000), threads() < with_helper; }, 10));
 }
 
 TEST_F(Verbs, APeersEndIsHeardWhileAnotherKeepsTheQueueFull)
