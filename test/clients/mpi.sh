@@ -34,7 +34,7 @@ begin() {
         skip "$1" "$why"
         finish
     fi
-    make_hosts
+    make_hosts 2
 }
 
 # job COMMAND...: it must succeed. Leaves what it wrote in $output.
