@@ -46,13 +46,13 @@ void __wrap__exit(int status)
     quick_exit(status);
 }
 
+/* A stopped process must not run again, and so loses its counts. */
 int __wrap_kill(pid_t pid, int number)
 {
     struct pollfd ended = { .fd = number == SIGKILL ? syscall(SYS_pidfd_open, pid, 0) : -1,
                             .events = POLLIN };
     if (ended.fd >= 0) {
         syscall(SYS_kill, pid, LAST_WORDS);
-        syscall(SYS_kill, pid, SIGCONT);
         poll(&ended, 1, PATIENCE_MS);
         close(ended.fd);
     }
