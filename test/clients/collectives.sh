@@ -11,17 +11,24 @@ reductions=(allreduce barrier reduce reduce_scatter reduce_scatterv)
 others=(allgather allgatherv alltoall alltoallv bcast gather gatherv scatter scatterv)
 
 # carries "NAME..." COMMAND...: the job succeeds, and Weft's trace has just those collectives.
+# The trace goes to files, since mpirun splices the ranks' lines.
 carries() {
-    UCC_COLL_TRACE=info job "${@:2}" >"$scratch/job.log" || { grep -v ' call #' "$scratch/job.log" && false; }
-    lacks "$output" 'weft (warn|error|fatal)|Error'
-    same "$(grep -oP ' rank 0\] weft .* call #\d+: \K\w+' <<<"$output" | sort -u)" \
+    local log
+    rm -f "$scratch"/trace.*
+    UCC_COLL_TRACE=info UCX_LOG_FILE=$scratch/trace.%p job "${@:2}" >"$scratch/job.log" ||
+        { grep -hv ' call #' "$scratch/job.log" "$scratch"/trace.* && false; }
+    log=$(cat "$scratch"/trace.*)
+    lacks "$output$log" 'weft (warn|error|fatal)|Error'
+    same "$(grep -oP ' rank 0\] weft .* call #\d+: \K\w+' <<<"$log" | sort -u)" \
         "$(tr ' ' '\n' <<<"$1" | sort)"
 }
 
-by_default() { carries "${reductions[*]}" "$weft_run" "$@" -x UCC_COLL_TRACE "$scratch/collectives"; }
+traced=(-x UCC_COLL_TRACE -x UCX_LOG_FILE)
+
+by_default() { carries "${reductions[*]}" "$weft_run" "$@" "${traced[@]}" "$scratch/collectives"; }
 
 on_request() {
-    carries "${reductions[*]} ${others[*]}" "$weft_run" --all-collectives "$@" -x UCC_COLL_TRACE \
+    carries "${reductions[*]} ${others[*]}" "$weft_run" --all-collectives "$@" "${traced[@]}" \
         "$scratch/collectives" all
 }
 

@@ -294,6 +294,9 @@ TEST_F(GpuMessages, ShareAnOpeningOnlyInABurst)
         Allocation buffer(Kind::plain, side.sends ? expected : Bytes(count * size));
         auto send_each = [&](bool together) {
             std::vector<void *> requests;
+            /* The receiver comes second, so that it sees a burst however slow the sender is. */
+            if (together && !side.sends)
+                side.swap(&together, sizeof together);
             for (size_t i = 0; i < count; i++) {
                 requests.push_back(side.start(buffer.data + i * size, size));
                 if (!together) {
@@ -301,6 +304,8 @@ TEST_F(GpuMessages, ShareAnOpeningOnlyInABurst)
                     ucp_worker_progress(side.worker);
                 }
             }
+            if (together && side.sends)
+                side.swap(&together, sizeof together);
             for (void *request : requests)
                 EXPECT_OK(side.wait(request));
             uint64_t own = side.direct_bytes(), other;
