@@ -156,6 +156,23 @@ TEST_P(ActiveMessage, AFetchRunsItsCallbackOnlyAfterItHasReturned)
     EXPECT_EQ('x', got);
 }
 
+TEST_P(ActiveMessage, AFetchedRendezvousAlwaysHasARequestForItsCallback)
+{
+    Handler handler(*b, keep);
+    char got = 0;
+    Op send, fetch;
+
+    send = ucp_am_send_nbx(to_b, Handler::id, nullptr, 0, "x", 1,
+                           send.flags(UCP_AM_SEND_FLAG_RNDV).send());
+    void *request =
+        ucp_am_recv_data_nbx(b->worker, handler.last().data, &got, 1, fetch.length_receive());
+    EXPECT_TRUE(UCS_PTR_IS_PTR(request));
+    fetch = request;
+    EXPECT_OK(fetch.wait());
+    EXPECT_OK(send.wait());
+    EXPECT_EQ('x', got);
+}
+
 TEST_P(ActiveMessage, KeptDataOutlastsLaterMessagesAndIsAligned)
 {
     ucp_worker_params_t params = { UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT };
