@@ -16,10 +16,12 @@ LONG = 16 * MIB  # Beyond it a few calls are enough, and only the plain cases ru
 # Each class: what the processor has, what is converted, what is wide, and what is not a sum.
 REDUCTIONS = {
     "types": "-d int8,int32,uint64,bfloat16,float64,float128,float32_complex",
-    "operators": "-d int32,float32 -o prod,max,land,bxor,avg",
+    "operators": "-d int32,float32 -o prod,max,land,bxor",
+    "averages": "-d float32,float64 -o avg",
 }
-# UCC lacks these on the host, and says so too late for a run to go on.
-WITHOUT_PEER = "-d int32,int128,float16 -o sum,maxloc"
+# UCC lacks these on the host, and says so too late for a run to go on. Its average of integers
+# fails the check from some number of ranks on.
+WITHOUT_PEER = "-d int32,int128,float16 -o sum,maxloc,avg"
 
 
 class Benchmark(NamedTuple):
