@@ -51,7 +51,17 @@ static void unlist(ucp_worker_h worker, ucp_stored_t *message)
     ucp_flow_take(worker, message);
 }
 
-static ucs_status_ptr_t receive_early(ucp_request_t *request, ucp_stored_t *message,
+/* MPICH yields the processor in each wait, so a callback that can run at once does. But its receive
+ * from any source must not end so soon (see ucp_request_answer), nor may callbacks nest. */
+static bool calls_at_once(const ucp_request_t *request, ucp_tag_t mask,
+                          const ucp_request_param_t *param)
+{
+    enum { FEWER_THAN_A_SOURCE = 8 };
+    return param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL && !request->worker->in_progress &&
+           __builtin_popcountll(~mask) < FEWER_THAN_A_SOURCE;
+}
+
+static ucs_status_ptr_t receive_early(ucp_request_t *request, ucp_stored_t *message, ucp_tag_t mask,
                                       const ucp_request_param_t *param)
 {
     ucs_status_t status;
@@ -62,7 +72,15 @@ static ucs_status_ptr_t receive_early(ucp_request_t *request, ucp_stored_t *mess
     else
         status = ucp_receive_stored(request, message);
     ucp_stored_free(message);
-    return ucp_request_answer(request, status, param);
+    if (status == UCS_INPROGRESS || !calls_at_once(request, mask, param))
+        return ucp_request_answer(request, status, param);
+
+    ucp_worker_h worker = request->worker;
+    void *handle = ucp_request_handle(request);
+    worker->in_progress = true;
+    ucp_request_complete(request, status);
+    worker->in_progress = false;
+    return handle;
 }
 
 UCS_INLINE ucs_status_ptr_t post(ucp_match_t *match, ucp_request_t *request, ucp_tag_t tag,
@@ -87,7 +105,7 @@ static ucs_status_ptr_t match_or_post(ucp_match_t *match, ucp_request_t *request
     if (!message)
         return post(match, request, tag, mask);
     unlist(request->worker, message);
-    return receive_early(request, message, param);
+    return receive_early(request, message, mask, param);
 }
 
 static __attribute__((noinline)) ucs_status_ptr_t receive(ucp_worker_h worker, void *buffer,
@@ -157,7 +175,7 @@ ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t 
             ucs_list_remove(&message->link);
         else
             unlist(worker, message);
-        answer = receive_early(request, message, param);
+        answer = receive_early(request, message, 0, param);
     }
     ucp_worker_unlock(worker);
     return answer;

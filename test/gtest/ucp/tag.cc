@@ -358,6 +358,24 @@ TEST_P(Tag, WithoutImmediateCompletionTheCallbackAlwaysRuns)
     EXPECT_EQ(1, receive.callbacks);
 }
 
+TEST_P(Tag, OnlyAReceiveFromOneSourceCallsBackAtOnce)
+{
+    for (ucp_tag_t mask : { ~(3ul << 29), ~(0xfffful << 32) }) {
+        uint64_t word = 3, got = 0;
+        ucp_tag_recv_info_t info;
+        Op send, receive;
+
+        send = ucp_tag_send_nbx(to_b, &word, 8, 1, send.send());
+        progress_until([&] { return ucp_tag_probe_nb(b->worker, 1, kExact, 0, &info) != nullptr; });
+        receive = ucp_tag_recv_nbx(b->worker, &got, 8, 1, mask,
+                                   receive.with(UCP_OP_ATTR_FLAG_NO_IMM_CMPL).tag_receive());
+        EXPECT_EQ(mask >> 32 & 1, receive.callbacks);
+        EXPECT_OK(receive.wait());
+        EXPECT_OK(send.wait());
+        EXPECT_EQ(word, got);
+    }
+}
+
 TEST_P(Tag, ACallbackMayFreeItsRequestAndPostTheNextOperation)
 {
     static struct Chain {
