@@ -9,7 +9,6 @@
 enum {
     POLL_BUDGET = 32,     /* messages from one ring in one poll */
     COLD_PER_POLL = 4,    /* quiet rings read in one poll */
-    EAGER_POLLS = 32,     /* empty polls after a message that leave those alone */
     IDLE_PATIENCE = 1024, /* empty polls in a row between looks at the sockets */
     UNTIMED_POLLS = 32,   /* polls in quick succession between looks at the clock */
     MAX_ANSWER = 8448,    /* bytes of a record up to which cache hints shorten a round trip */
@@ -150,8 +149,7 @@ UCS_INLINE unsigned poll_rings(shm_iface_t *iface)
 {
     unsigned events = 0;
 
-    /* The polls in which an answer is likeliest are kept short. */
-    if (iface->count > iface->hot && (!iface->hot || iface->idle_polls - 1 >= EAGER_POLLS))
+    if (iface->count > iface->hot)
         warm_some(iface);
     for (unsigned i = 0; i < iface->hot; i++)
         if (has_news(iface->eps[i]))
