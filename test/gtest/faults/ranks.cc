@@ -319,7 +319,7 @@ public:
     }
 
 private:
-    static constexpr size_t kMost = 1 << 19;
+    static constexpr size_t kMost = 1 << 19, kPlaces = 8;
 
     void check(bool holds, const char *complaint)
     {
@@ -389,13 +389,15 @@ private:
         const Bytes out = pattern(length, tag + index_),
                     in = pattern(length, tag + (index_ + 3) % 4);
         Bytes tagged(length), streamed(length), fetched(length);
+        /* A put that an earlier round left unflushed may still land, so rounds use places in turn.
+         */
+        const uint64_t place = region_.at() + round_ % kPlaces * kMost;
         Op ops[6];
         ops[0] = ucp_tag_send_nbx(eps_[0], out.data(), length, tag, ops[0].send());
         ops[1] = ucp_stream_send_nbx(eps_[0], out.data(), length, ops[1].send());
-        ops[2] = ucp_put_nbx(eps_[0], out.data(), length, region_.at(), rkey_.get(), ops[2].send());
+        ops[2] = ucp_put_nbx(eps_[0], out.data(), length, place, rkey_.get(), ops[2].send());
         ucp_worker_fence(node_.worker);
-        ops[3] =
-            ucp_get_nbx(eps_[0], fetched.data(), length, region_.at(), rkey_.get(), ops[3].send());
+        ops[3] = ucp_get_nbx(eps_[0], fetched.data(), length, place, rkey_.get(), ops[3].send());
         ops[4] = ucp_stream_recv_nbx(eps_[1], streamed.data(), length, nullptr,
                                      ops[4].flags(UCP_STREAM_RECV_FLAG_WAITALL).length_receive());
         ops[5] = ucp_tag_recv_nbx(node_.worker, tagged.data(), length, tag, kExact,
@@ -425,13 +427,13 @@ private:
         until([&] { return are_done(0, 6); });
     }
 
-    static inline uint8_t memory_[kMost]; /* at the same address in each rank */
+    static inline uint8_t memory_[kPlaces * kMost]; /* at the same address in each rank */
     Soak &soak_;
     unsigned index_;
     uint64_t round_ = 0;
     Rank rank_;
     Node node_{ Settings{} };
-    Mapped region_{ node_, kMost, memory_ };
+    Mapped region_{ node_, sizeof memory_, memory_ };
     ucc_team_h team_ = nullptr;
     ucp_ep_h eps_[2] = {}; /* to the right, and to the left */
     ucs_status_t ends_[2] = {};
