@@ -50,6 +50,8 @@ libcore_la_SOURCES += \
 	src/ucp/send.h \
 	src/ucp/shelves.c \
 	src/ucp/shelves.h \
+	src/ucp/shuttle.c \
+	src/ucp/shuttle.h \
 	src/ucp/stage.c \
 	src/ucp/stream.c \
 	src/ucp/tag.c \

@@ -14,7 +14,7 @@ typedef struct ucp_iter {
     uint8_t dt_class;
     bool owns_mems;
     bool is_staged;  /* `stage` is open */
-    bool is_seated;  /* `buffer` is that of `seat`; see room.h */
+    bool is_seated;  /* it has `seat`; see room.h */
     uint8_t opening; /* see ucp_opening_of() */
     /* Registrations: the user's handle, or one of our own for each piece, or NULL. */
     ucp_mem_t *mems;

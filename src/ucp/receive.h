@@ -140,8 +140,14 @@ UCS_INLINE ucp_stored_t *ucp_stored_of(void *data)
  * one that was being stored is lost. */
 bool ucp_receive_interrupt(ucp_ep_h ep);
 
+struct ucp_packed_rkey;
+
 /* rndv.c. The request is bound, and its result says whether the data is wanted. */
 ucs_status_t ucp_rndv_receive(ucp_request_t *request, const ucp_arrival_t *arrival);
+/* Asks for the part that `ask` names, and adds it to what is owed. False if the link is busy. */
+bool ucp_rndv_ask(ucp_request_t *request, ucp_ask_t ask, const struct ucp_packed_rkey *key);
+/* The step that ends the sender's request with `rndv.verdict`. */
+ucs_status_t ucp_rndv_confirm(ucp_request_t *request);
 /* Ends the sender's request with `status`, and takes no data. */
 void ucp_rndv_decline(ucp_worker_h worker, const ucp_stored_t *offer, ucs_status_t status);
 

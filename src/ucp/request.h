@@ -60,7 +60,7 @@ typedef struct ucp_exchange {
     bool is_fence;
     bool is_one_sided;
     bool is_send;
-    bool is_roomless;    /* it has found no seat; see room.h */
+    bool is_roomless;    /* it has found no seat, or gets data in messages; see room.h */
     bool is_unsent;      /* a send that the peer knows nothing of yet */
     bool is_metered;     /* it has yet to send something that the receiver may have to keep */
     bool is_unconfirmed; /* it may complete before it has taken effect */

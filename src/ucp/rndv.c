@@ -6,11 +6,14 @@
  *                           <--   ASK for the second part, with a key or without
  *   writes it, then DONE    -->   reads the first part
  *   (or sends it as DATA)   <--   DONE
+ *
+ * A receiver may also ask for one part after another; see shuttle.c.
  */
 #include "ucp/gpu.h"
 #include "ucp/receive.h"
 #include "ucp/rkey.h"
 #include "ucp/send.h"
+#include "ucp/shuttle.h"
 #include "ucp/transfer.h"
 
 static bool needs_registration(const struct ucp_context *context, uct_map_t lanes, unsigned type)
@@ -145,7 +148,7 @@ static ucs_status_t step_write(ucp_request_t *request)
     return exchange->transfers ? UCS_INPROGRESS : exchange->step(request);
 }
 
-/* Opens the peer's key, and chooses how to move `length` bytes with it. */
+/* Opens the peer's key, and chooses how to move `length` bytes with it, from the offset on. */
 static ucs_status_t choose(ucp_request_t *request, ucp_op_t op, const void *key, size_t key_size,
                            size_t length)
 {
@@ -155,7 +158,8 @@ static ucs_status_t choose(ucp_request_t *request, ucp_op_t op, const void *key,
     if (status == UCS_OK)
         status = ucp_rkey_choose(request, op, length);
     if (status == UCS_OK && exchange->rkey->map &&
-        !ucp_region_holds(&exchange->rkey->region, exchange->remote_address, request->info.length))
+        !ucp_region_holds(&exchange->rkey->region, exchange->remote_address + exchange->offset,
+                          length))
         status = UCS_ERR_INVALID_ADDR;
     return status;
 }
@@ -189,7 +193,6 @@ static void on_ask(void *ep, const void *message, size_t length)
     exchange->offset = request->send.start = ask.offset;
     exchange->end = ask.end;
     exchange->step = step_stream;
-    request->info.length = request->data.length;
     if (length > sizeof ask && !exchange->rkey &&
         choose(request, UCP_OP_PUT, (const ucp_ask_t *)message + 1, length - sizeof ask,
                ask.end - ask.offset) == UCS_OK &&
@@ -200,7 +203,7 @@ static void on_ask(void *ep, const void *message, size_t length)
 
 /* --- The receiver --- */
 
-static ucs_status_t step_confirm(ucp_request_t *request)
+ucs_status_t ucp_rndv_confirm(ucp_request_t *request)
 {
     return say_done(request, 1, request->rndv.verdict);
 }
@@ -228,33 +231,41 @@ static ucs_status_t step_read(ucp_request_t *request)
     } else {
         ucp_request_note(request, status);
         request->rndv.verdict = status;
-        exchange->step = step_confirm;
+        exchange->step = ucp_rndv_confirm;
     }
     return exchange->transfers ? UCS_INPROGRESS : exchange->step(request);
 }
 
+bool ucp_rndv_ask(ucp_request_t *request, ucp_ask_t ask, const ucp_packed_rkey_t *key)
+{
+    ucp_ask_t *message = ucp_ep_reserve(request->ep, sizeof ask + key->size);
+
+    if (!message)
+        return false;
+    uct_copy_to_message(message + 1, key->bytes, key->size);
+    ask.request = request->exchange.remote_request;
+    ask.receiver = request->exchange.id;
+    *message = ask;
+    ucp_request_commit(request, UCP_WIRE_ASK, sizeof ask + key->size);
+    request->exchange.owed += ask.end - ask.offset;
+    return true;
+}
+
 static ucs_status_t step_ask(ucp_request_t *request)
 {
-    ucp_exchange_t *exchange = &request->exchange;
     ucp_packed_rkey_t key;
 
     if (!request->rndv.with_key || lend(request, true, &key) != UCS_OK)
         key.size = 0;
-    ucp_ask_t *ask = ucp_ep_reserve(request->ep, sizeof *ask + key.size);
-    if (!ask)
+    const ucp_ask_t ask = { .offset = request->rndv.from,
+                            .end = request->rndv.to,
+                            .address = key.size ? (uintptr_t)request->data.buffer : 0,
+                            .is_last = !request->rndv.from };
+    if (!ucp_rndv_ask(request, ask, &key))
         return UCS_ERR_NO_RESOURCE;
-    uct_copy_to_message(ask + 1, key.bytes, key.size);
-    *ask = (ucp_ask_t){ .request = exchange->remote_request,
-                        .receiver = exchange->id,
-                        .offset = request->rndv.from,
-                        .end = request->rndv.to,
-                        .address = key.size ? (uintptr_t)request->data.buffer : 0,
-                        .is_last = !request->rndv.from };
-    ucp_request_commit(request, UCP_WIRE_ASK, sizeof *ask + key.size);
-    exchange->owed += request->rndv.to - request->rndv.from;
     if (!request->rndv.from)
         return UCS_OK;
-    exchange->step = step_read;
+    request->exchange.step = step_read;
     return step_read(request);
 }
 
@@ -282,6 +293,8 @@ static ucs_status_t plan(ucp_request_t *request, const ucp_offer_t *offer, size_
         (exchange->variant == UCP_VARIANT_RNDV_SPLIT && request->ep->open_offers)) {
         exchange->end = length;
         exchange->step = step_read;
+    } else if (exchange->variant == UCP_VARIANT_RNDV_SHUTTLE) {
+        exchange->step = ucp_shuttle_begin;
     } else {
         exchange->end = exchange->variant == UCP_VARIANT_RNDV_SPLIT ? length / 2 : 0;
         ask_for(request, exchange->end, length, ucp_variant_is_direct(exchange->variant));
@@ -294,7 +307,7 @@ ucs_status_t ucp_rndv_receive(ucp_request_t *request, const ucp_arrival_t *arriv
     const ucp_offer_t *offer = (const ucp_offer_t *)arrival->body;
 
     request->exchange.remote_request = offer->request;
-    request->exchange.step = step_confirm;
+    request->exchange.step = ucp_rndv_confirm;
     request->rndv.verdict = UCS_OK;
     if (request->result == UCS_OK && !offer->carries_data)
         request->result = request->rndv.verdict =

@@ -8,6 +8,8 @@
 /* For the device rooms of all the process's workers. */
 #define DEVICE_LIMIT ((size_t)256 << 20)
 
+#define SHUTTLE_ROOM ((size_t)4 << 20)
+
 #define SEAT_ALIGNMENT 256
 
 typedef struct ucp_room {
@@ -23,8 +25,9 @@ typedef struct ucp_seat {
     ucs_list_t link, due;
     room_t *room;
     char *address;
-    char *to, *from; /* that, and the user's buffer */
     size_t length;
+    const struct ucp_ep *ep;
+    char *to, *from;     /* `address`, and the user's buffer */
     bool has_data;       /* at `from` */
     ucs_status_t status; /* of its copy */
 } seat_t;
@@ -50,11 +53,19 @@ static size_t burst_bytes(const ucp_iter_t *data, size_t length)
     return ucs_min(64 * length, ucs_max(8 * length, DEVICE_LIMIT / 4));
 }
 
-static uct_gpu_room_t *take_space(const ucp_iter_t *data, ucp_room_kind_t kind, size_t length)
+static uct_gpu_room_t *take_space(const ucp_request_t *request, ucp_room_kind_t kind, size_t length)
 {
-    size_t bytes = kind == UCP_ROOM_HOST ? UCP_HOST_ROOM : UCS_GPU_PAGE, limit = bytes;
-    ucs_gpu_t gpu;
+    const ucp_iter_t *data = &request->data;
+    size_t bytes = kind == UCP_ROOM_HOST      ? UCP_HOST_ROOM
+                   : kind == UCP_ROOM_SHUTTLE ? SHUTTLE_ROOM
+                                              : UCS_GPU_PAGE,
+           limit = bytes;
+    ucs_gpu_t gpu = { 0 };
 
+    if (data->memory.type == UCS_MEMORY_TYPE_HOST) {
+        gpu.call = ucs_gpu_runtime(request->exchange.rkey->region.memory.type, NULL);
+        return uct_gpu_room_take(&gpu, true, bytes, limit);
+    }
     if (kind == UCP_ROOM_DEVICE) {
         size_t used = on_devices;
         bytes = burst_bytes(data, length);
@@ -73,7 +84,7 @@ static bool open_room(room_t *room, const ucp_request_t *request, size_t length)
 {
     ucp_context_h context = request->worker->context;
 
-    room->space = take_space(&request->data, room->kind, length);
+    room->space = take_space(request, room->kind, length);
     if (!room->space)
         return false;
     ucs_list_init(&room->seats);
@@ -107,42 +118,99 @@ static void make_due(seat_t *seat)
     ucs_list_append(&seat->room->due, &seat->due);
 }
 
-bool ucp_room_enter(ucp_request_t *request, ucp_room_kind_t kind, size_t length, bool is_send)
+static bool suits(const room_t *room, ucs_memory_t memory)
+{
+    ucs_memory_t own = room->space->region.memory;
+
+    return !room->space->is_spoilt &&
+           (room->kind == UCP_ROOM_SHUTTLE ||
+            (own.device == memory.device && own.ordinal == memory.ordinal));
+}
+
+static seat_t *take_seat(ucp_request_t *request, ucp_room_kind_t kind, size_t length)
 {
     ucp_worker_h worker = request->worker;
-    ucp_iter_t *data = &request->data;
 
-    if (!length || data->dt_class != UCP_CLASS_CONTIG ||
+    if (!length || request->data.dt_class != UCP_CLASS_CONTIG ||
         (!worker->rooms && !(worker->rooms = calloc(UCP_ROOMS, sizeof(room_t)))))
-        return false;
+        return NULL;
     room_t *room = &worker->rooms[kind];
     room->kind = kind;
     if (!room->space && !open_room(room, request, length))
-        return false;
+        return NULL;
 
-    ucs_memory_t memory = room->space->region.memory;
-    bool is_near = memory.device == data->memory.device && memory.ordinal == data->memory.ordinal;
-    char *address = is_near && !room->space->is_spoilt ? find_place(room, length) : NULL;
+    char *address = suits(room, request->data.memory) ? find_place(room, length) : NULL;
     seat_t *seat = address ? malloc(sizeof *seat) : NULL;
     if (!seat) {
         if (ucs_list_is_empty(&room->seats))
             close_room(room);
-        return false;
+        return NULL;
     }
-    char *to = is_send ? address : data->buffer, *from = is_send ? data->buffer : address;
-    *seat = (seat_t){ .room = room, address, to, from, length };
+    *seat = (seat_t){ .room = room, address, length, request->ep };
     ucs_list_append(&room->seats, &seat->link);
     ucs_list_init(&seat->due);
+    room->burst += length;
+    return seat;
+}
+
+static bool sit(ucp_request_t *request, seat_t *seat)
+{
+    request->data.seat = seat;
+    return request->data.is_seated = seat != NULL;
+}
+
+bool ucp_room_enter(ucp_request_t *request, ucp_room_kind_t kind, size_t length, bool is_send)
+{
+    ucp_iter_t *data = &request->data;
+    seat_t *seat = take_seat(request, kind, length);
+
+    if (!seat)
+        return false;
+    seat->to = is_send ? seat->address : data->buffer;
+    seat->from = is_send ? data->buffer : seat->address;
     if (is_send)
         make_due(seat);
-    room->burst += length;
+    ucp_iter_open_contig(data, seat->address, length,
+                         kind == UCP_ROOM_EAGER ? (ucs_memory_t){ 0 }
+                                                : seat->room->space->region.memory);
+    data->mems = kind == UCP_ROOM_EAGER ? NULL : &seat->room->mem;
+    return sit(request, seat);
+}
 
-    ucp_iter_open_contig(data, address, length,
-                         kind == UCP_ROOM_EAGER ? (ucs_memory_t){ 0 } : memory);
-    data->mems = kind == UCP_ROOM_EAGER ? NULL : &room->mem;
-    data->is_seated = true;
-    data->seat = seat;
-    return true;
+bool ucp_room_enter_shuttle(ucp_request_t *request, size_t length)
+{
+    return sit(request, take_seat(request, UCP_ROOM_SHUTTLE, length));
+}
+
+bool ucp_room_has_shuttle(const struct ucp_ep *ep)
+{
+    const room_t *rooms = ep->worker->rooms;
+
+    if (rooms && rooms[UCP_ROOM_SHUTTLE].space)
+        ucs_list_for_each (link, &rooms[UCP_ROOM_SHUTTLE].seats)
+            if (ucs_container_of(link, seat_t, link)->ep == ep)
+                return true;
+    return false;
+}
+
+void ucp_room_bequeath(ucp_request_t *request, ucp_request_t *heir)
+{
+    if (heir) {
+        sit(heir, request->data.seat);
+        sit(request, NULL);
+    } else {
+        request->data.seat->has_data = true;
+        ucp_room_leave(request, UCS_OK, false);
+    }
+}
+
+char *ucp_room_show(const seat_t *seat, ucp_packed_rkey_t *key)
+{
+    const ucp_mem_t *mem = &seat->room->mem;
+
+    if (key)
+        ucp_rkey_pack_lent(mem, &(ucp_iter_t){ .memory = mem->region.memory }, mem->map, key);
+    return seat->address;
 }
 
 static bool copy_together(const room_t *room)

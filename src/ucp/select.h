@@ -58,6 +58,7 @@ typedef enum {
     UCP_VARIANT_RNDV_WRITE,     /* the sender copies */
     UCP_VARIANT_RNDV_ROOM,      /* the sender copies to a room on the GPU, and the receiver on */
     UCP_VARIANT_RNDV_HOST_ROOM, /* the same with a room on the host */
+    UCP_VARIANT_RNDV_SHUTTLE,   /* and that a piece at a time */
     UCP_VARIANT_RNDV_SPLIT,     /* each copies half */
     UCP_VARIANT_RMA_MESSAGE,    /* the target's progress does it */
     UCP_VARIANT_RMA_DIRECT

@@ -52,6 +52,7 @@ const char *ucp_variant_name(ucp_variant_t variant)
         [UCP_VARIANT_RNDV_WRITE] = "rendezvous, sender writes",
         [UCP_VARIANT_RNDV_ROOM] = "rendezvous, through a room",
         [UCP_VARIANT_RNDV_HOST_ROOM] = "rendezvous, by the host",
+        [UCP_VARIANT_RNDV_SHUTTLE] = "rendezvous, in pieces",
         [UCP_VARIANT_RNDV_SPLIT] = "rendezvous, both copy",
         [UCP_VARIANT_RMA_MESSAGE] = "in messages",
         [UCP_VARIANT_RMA_DIRECT] = "direct",

@@ -254,6 +254,7 @@ static void take_data(ucp_ep_h ep, const ucp_data_t *header, const void *data, s
     if (data && request->result == UCS_OK)
         request->result = ucp_iter_unpack(&request->data, header->offset, data, length);
     request->exchange.owed -= length;
+    request->exchange.is_roomless = true;
     ucp_request_resume(request);
 }
 

@@ -1,6 +1,7 @@
 /* Which protocol variants can serve a key, and what each would cost. */
 #include "ucp/gpu.h"
 #include "ucp/room.h"
+#include "ucp/shuttle.h"
 #include "ucs/gpu/batch.h"
 
 /* Eager data that comes before its receive is stored and copied again. Charging for that sends
@@ -176,6 +177,23 @@ static void offer_host_room(offers_t *offers, side_t sender, side_t receiver)
                           PCIE_BYTE };
     offer(offers, UCP_VARIANT_RNDV_HOST_ROOM, lane,
           3 * offers->hop + fill.fixed + copier->direct.fixed, fill.per_byte + PCIE_BYTE);
+    if (sender.type == UCS_MEMORY_TYPE_HOST)
+        offers->list[offers->count - 1].max_length = UCP_SHUTTLE_PIECE;
+}
+
+/* It costs what the stage does, with no transport's copy beside that. */
+static void offer_shuttle(offers_t *offers, side_t sender, side_t receiver)
+{
+    const struct ucp_context *context = offers->config->context;
+    unsigned type = sender.type == UCS_MEMORY_TYPE_HOST ? receiver.type : sender.type;
+    int lane = ucp_gpu_lane(context, offers->config->ep.lanes, type);
+
+    if (lane < 0 || !context->copiers[type] ||
+        (sender.type != UCS_MEMORY_TYPE_HOST && receiver.type != UCS_MEMORY_TYPE_HOST))
+        return;
+    uct_cost_t cost = { 4 * offers->hop + context->mds[lane]->registration, 0 };
+    add_staging(offers, type, &cost);
+    offer(offers, UCP_VARIANT_RNDV_SHUTTLE, lane, cost.fixed, cost.per_byte);
 }
 
 static void offer_send(offers_t *offers, ucp_select_key_t key)
@@ -240,8 +258,10 @@ unsigned ucp_variants_list(const ucp_config_entry_t *config, ucp_select_key_t ke
         offer_rendezvous(&offers, offers.there, offers.here);
     else
         offer_rma(&offers, key.op == UCP_OP_PUT);
-    if (key.op == UCP_OP_RNDV_RECV && key.mem_type != UCS_MEMORY_TYPE_HOST &&
-        key.dt_class == UCP_CLASS_CONTIG && !(key.flags & UCP_SELECT_ROOMLESS)) {
+    if (key.op != UCP_OP_RNDV_RECV || key.dt_class != UCP_CLASS_CONTIG)
+        return offers.count;
+    offer_shuttle(&offers, offers.there, offers.here);
+    if (key.mem_type != UCS_MEMORY_TYPE_HOST && !(key.flags & UCP_SELECT_ROOMLESS)) {
         offer_room(&offers, offers.there, offers.here);
         offer_host_room(&offers, offers.there, offers.here);
     }

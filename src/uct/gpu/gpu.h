@@ -33,7 +33,8 @@ typedef struct uct_gpu_room {
 } uct_gpu_room_t;
 
 /* Whole pages for the entered GPU: as much of `bytes` as the limit and free memory allow, or NULL.
- */
+ * A room on the host can also be had with no GPU, by one that has only `call`; then only the peers
+ * pin it. */
 uct_gpu_room_t *uct_gpu_room_take(const ucs_gpu_t *gpu, bool on_host, size_t bytes, size_t limit);
 /* Only once no peer uses it, or it is spoilt. Accepts NULL. */
 void uct_gpu_room_return(uct_gpu_room_t *room);

@@ -53,7 +53,8 @@ static bool make_on_host(const ucs_gpu_t *gpu, uct_gpu_room_t *room)
     }
     room->region.address = room->segment.address;
     room->region.segment = &room->segment;
-    gpu->call->pin(room->segment.address, room->segment.size);
+    if (gpu->life)
+        gpu->call->pin(room->segment.address, room->segment.size);
     return true;
 }
 
@@ -119,7 +120,8 @@ static void destroy(uct_gpu_room_t *room)
 {
     if (room->region.segment) {
         ucs_loan_recall(&room->loan, 0);
-        ucs_gpu_unpin(room->region.memory, room->region.address);
+        if (room->life)
+            ucs_gpu_unpin(room->region.memory, room->region.address);
         ucs_segment_close(&room->segment);
     } else {
         ucs_memory_free_shareable(room->region.address);

@@ -8,6 +8,7 @@ gpu_test_LDADD = $(test_libs)
 gpu_test_SOURCES += test/gtest/gpu/allocation.cc test/gtest/gpu/allocation.h
 gpu_test_SOURCES += test/gtest/gpu/triggered.cc
 gpu_test_SOURCES += test/gtest/gpu/messages.cc test/gtest/gpu/rooms.cc test/gtest/gpu/side.h
+gpu_test_SOURCES += test/gtest/gpu/shuttles.cc
 
 EXTRA_DIST += test/gtest/gpu/channel_probe.cu
 if HAVE_CUDA

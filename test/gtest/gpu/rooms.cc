@@ -46,19 +46,18 @@ TEST_F(MessagesOnOneGpu, ShareTheOpeningOfTheOneBefore)
     });
 }
 
-/* It is more than the room holds. */
+/* Those for which it has no space take turns in a shuttle's seat. */
 TEST_F(GpuMessages, FromHostMemoryAreWrittenToTheReceiversRoom)
 {
     with_sides({}, [](Side &side) {
-        const std::vector lengths(8, LONG);
-        const Bytes expected = pattern(8 * LONG, 1);
+        const size_t count = 40, size = UCP_HOST_ROOM / 32;
+        const std::vector lengths(count, size);
+        const Bytes expected = pattern(count * size, 1);
         Allocation buffer(side.sends ? Kind::host : Kind::plain,
-                          side.sends ? expected : Bytes(8 * LONG));
+                          side.sends ? expected : Bytes(count * size));
         side.wait_all(side.start_burst(buffer.data, lengths));
         EXPECT_TRUE(same_bytes(expected, buffer.read()));
-        if (side.sends) {
-            EXPECT_EQ(6 * LONG, side.direct_bytes());
-        }
+        EXPECT_EQ(side.sends ? count * size : 0, side.direct_bytes());
     });
 }
 
@@ -274,7 +273,7 @@ TEST_F(GpuMessages, FailInARoomOnTheHostWhileTheGpuIsBusy)
         Allocation buffer(side.sends ? Kind::host : Kind::plain, Bytes(CHUNK));
         const ucp_request_param_t force = { UCP_OP_ATTR_FIELD_FLAGS, UCP_EP_CLOSE_FLAG_FORCE };
         side.serve();
-        void *request = side.start_burst(buffer.data, { CHUNK })[0];
+        void *request = side.start_burst(buffer.data, { CHUNK / 8 })[0];
         EXPECT_TRUE(side.sends || eventually([&] {
                         return ucp_worker_progress(side.worker), ucp_room_burst(side.worker) > 0;
                     }));

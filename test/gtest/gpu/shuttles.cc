@@ -1,0 +1,126 @@
+/* Long messages between host memory and GPU memory, which pass through a room in pieces. */
+#include "gpu/side.h"
+
+extern "C" {
+#include "ucp/shuttle.h"
+}
+
+#include <list>
+
+using namespace test;
+
+/* The parameter says whether the sender is the one with GPU memory. */
+class Shuttles : public WithGpu, public testing::WithParamInterface<bool>
+{
+protected:
+    static Kind kind_at(const Side &side)
+    {
+        return side.sends == GetParam() ? Kind::plain : Kind::host;
+    }
+};
+
+INSTANTIATE_TEST_SUITE_P(, Shuttles, testing::Bool(),
+                         [](const auto &from_gpu) { return from_gpu.param ? "FromGpu" : "ToGpu"; });
+
+TEST_P(Shuttles, CarryAllOfABurstThatNoRoomWouldHold)
+{
+    with_sides({}, [](Side &side) {
+        const std::vector<size_t> lengths = { LONG,          2 * UCP_SHUTTLE_PIECE,
+                                              9 * CHUNK + 1, UCP_SHUTTLE_PIECE + 1,
+                                              LONG,          LONG };
+        const size_t total = std::reduce(lengths.begin(), lengths.end());
+        for (bool is_early : { false, true }) {
+            const Bytes expected = pattern(total, is_early);
+            Allocation buffer(kind_at(side), side.sends ? expected : Bytes(total));
+            const uint64_t before = side.direct_bytes();
+            side.wait_all(side.start_burst(buffer.data, lengths, is_early));
+            EXPECT_TRUE(same_bytes(expected, buffer.read()));
+            EXPECT_EQ(side.sends ? total : 0, side.direct_bytes() - before);
+        }
+    });
+}
+
+/* Each further worker of the sender offers a message, and makes no progress until the first
+ * worker's has arrived. Gives the bytes of that one which this side has written to a seat. */
+static uint64_t pass_stalled_senders(Side &side, Kind kind, size_t stalled)
+{
+    const Bytes expected = pattern((stalled + 1) * LONG, 1);
+    Allocation buffer(kind, side.sends ? expected : Bytes(expected.size()));
+    ucp_address_t *address;
+    size_t length;
+    EXPECT_OK(ucp_worker_get_address(side.worker, &address, &length));
+    Bytes theirs = side.swap(address, length);
+    ucp_worker_release_address(side.worker, address);
+    const ucp_ep_params_t to = { UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+                                 reinterpret_cast<ucp_address_t *>(theirs.data()) };
+    std::list<Side> others;
+    std::vector<void *> requests;
+    for (size_t i = 0; i < stalled; i++) {
+        Side &made = others.emplace_back(side.rank), &other = side.sends ? made : side;
+        if (side.sends) {
+            EXPECT_OK(ucp_ep_create(other.worker, &to, &other.ep));
+        }
+        requests.push_back(other.start(buffer.data + i * LONG, LONG));
+        other.serve(2);
+        side.rank.meet();
+    }
+
+    EXPECT_OK(side.wait(side.start(buffer.data + stalled * LONG, LONG)));
+    auto other = others.begin();
+    for (void *request : requests)
+        EXPECT_OK((side.sends ? *other++ : side).wait(request));
+    EXPECT_TRUE(same_bytes(expected, buffer.read()));
+    return side.direct_bytes();
+}
+
+TEST_P(Shuttles, WaitForNoOtherSender)
+{
+    with_sides({}, [](Side &side) {
+        EXPECT_EQ(side.sends ? LONG : 0, pass_stalled_senders(side, kind_at(side), 1));
+    });
+}
+
+TEST_P(Shuttles, GoInMessagesIfOtherSendersHoldAllSeats)
+{
+    with_sides({}, [](Side &side) { EXPECT_EQ(0u, pass_stalled_senders(side, kind_at(side), 4)); });
+}
+
+/* The first GPU buffer runs past the end of its allocation, in its third piece. */
+TEST_P(Shuttles, FailOnBothSidesAndLeaveTheirSeatToTheNext)
+{
+    if (!getenv("SIMGPU_COUNT"))
+        GTEST_SKIP() << "only the simulated driver is sure to refuse such a copy";
+    with_sides({}, [](Side &side) {
+        const size_t size = 4 * CHUNK, good = 2 * UCP_SHUTTLE_PIECE + 1;
+        const Bytes sent = pattern(size, 1);
+        Allocation buffer(kind_at(side), side.sends ? sent : Bytes(size));
+        log_of([&] {
+            void *bad =
+                side.start(buffer.data + size - (kind_at(side) == Kind::host ? LONG : good), LONG);
+            void *next = side.start(buffer.data, LONG);
+            EXPECT_EQ(UCS_ERR_IO_ERROR, side.wait(bad));
+            EXPECT_OK(side.wait(next));
+        });
+        const Bytes got = buffer.read();
+        EXPECT_TRUE(std::equal(sent.begin(), sent.begin() + LONG, got.begin()));
+    });
+}
+
+TEST_P(Shuttles, EndWithTheirEndpointWhileTheyWaitForASeat)
+{
+    with_sides({}, [](Side &side) {
+        Allocation buffer(kind_at(side), Bytes(3 * LONG));
+        const ucp_request_param_t force = { UCP_OP_ATTR_FIELD_FLAGS, UCP_EP_CLOSE_FLAG_FORCE };
+        side.serve();
+        auto requests = side.start_burst(buffer.data, { LONG, LONG, LONG });
+        side.serve(2);
+        side.rank.meet();
+        log_of([&] {
+            side.wait(ucp_ep_close_nbx(side.ep, &force));
+            for (void *request : requests) {
+                ucs_status_t status = side.wait(request);
+                EXPECT_TRUE(status != UCS_OK && status != UCS_INPROGRESS);
+            }
+        });
+    });
+}
