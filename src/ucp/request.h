@@ -103,6 +103,7 @@ struct ucp_request {
         struct {
             size_t from, to; /* what to ask the sender for */
             bool with_key;
+            uint8_t half;         /* of a shuttle's seat, where that lands */
             ucs_status_t verdict; /* for the sender */
         } rndv;
         struct {
