@@ -15,11 +15,13 @@
 #define LINGER_POLLS 512 /* some tens of microseconds at most */
 #define LINGER_YIELDS 4
 
-static UCS_COLD ucc_status_t read_for_subset(ucc_coll_args_t args, ucc_request_t *request)
+static UCS_COLD ucc_status_t read_for_subteam(ucc_coll_args_t args, ucc_request_t *request)
 {
     ucc_team_t *team = request->team;
     ucc_recipe_void(&ucc_collective_of(request)->recipe);
-    ucc_status_t status = ucc_subset_for(team, &args, &request->team);
+    ucc_status_t status = request->is_aside
+                              ? ucc_siding_for(team, ucc_open_mpi_stage(&args), &request->team)
+                              : ucc_subset_for(team, &args, &request->team);
     if (status != UCC_OK)
         return status;
     if (team->status < 0 && !ucc_engine_running(request->team))
@@ -37,8 +39,8 @@ static ucc_status_t read_arguments(const ucc_coll_args_t *args, ucc_request_t *r
         request->timeout = ucs_min(args->timeout, MAX_TIMEOUT);
         ucc_recipe_void(&ucc_collective_of(request)->recipe);
     }
-    if (ucs_unlikely(args->mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET))
-        return read_for_subset(*args, request);
+    if (ucs_unlikely(args->mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET || request->is_aside))
+        return read_for_subteam(*args, request);
     return ucc_arguments_read(args, request);
 }
 
@@ -89,7 +91,8 @@ static __attribute__((noinline)) ucc_status_t prepare(const ucc_coll_args_t *arg
     if (ucs_unlikely(team->declines))
         return ucc_decline(team->declines);
     ucc_context_t *context = request->context = team->context;
-    if (context->under_open_mpi && ucc_open_mpi_may_be_unordered(args))
+    request->is_aside = context->under_open_mpi && ucc_open_mpi_may_be_unordered(args);
+    if (request->is_aside && args->coll_type != UCC_COLL_TYPE_ALLREDUCE)
         return ucc_decline("Open MPI makes calls like it in an order that differs between ranks");
     ucc_recipe_begin(&ucc_collective_of(request)->recipe, args, team, team->node.key);
     ucc_status_t status = read_arguments(args, request);

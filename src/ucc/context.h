@@ -95,6 +95,13 @@ UCS_INLINE void ucc_context_unlock(ucc_context_t *context)
         pthread_mutex_unlock(&context->lock);
 }
 
+/* NULL if there is none with that key. */
+UCS_INLINE ucc_team_t *ucc_team_find(const ucc_context_t *context, uint64_t key)
+{
+    ucs_hash_node_t *node = ucs_hash_find(&context->teams_by_key, key);
+    return node ? ucs_container_of(node, ucc_team_t, node) : NULL;
+}
+
 /* inspect.c */
 void ucc_context_describe(ucs_report_t *report, const ucs_subject_t *subject);
 

@@ -254,9 +254,9 @@ static void answer_who(ucc_team_t *team, const notice_t *notice)
 /* Every rank has a team before any can call on it, unless it is one of Open MPI's late ones. */
 static bool is_given_up(const ucc_context_t *context, const notice_t *notice)
 {
-    ucs_hash_node_t *origin = ucs_hash_find(&context->teams_by_key, notice->origin);
+    const ucc_team_t *origin = ucc_team_find(context, notice->origin);
     if (origin)
-        return ucs_container_of(origin, ucc_team_t, node)->status < 0;
+        return origin->status < 0;
     return ucc_groups_include(context, notice->origin) ||
            (notice->signature.kind != UCC_KIND_JOIN && !context->under_open_mpi);
 }
@@ -281,8 +281,7 @@ static void handle(ucc_context_t *context, notice_t *notice)
     ucc_peer_t *peer = node ? ucs_container_of(node, ucc_peer_t, node) : NULL;
     if (peer && asks(notice)) /* it waits for an answer, over whatever connection */
         ucc_peer_renew(context, peer);
-    node = ucs_hash_find(&context->teams_by_key, notice->team);
-    ucc_team_t *team = node ? ucs_container_of(node, ucc_team_t, node) : NULL;
+    ucc_team_t *team = ucc_team_find(context, notice->team);
     if (!team || notice->from >= team->size || notice->from == team->rank)
         return;
     notice->text[sizeof notice->text - 1] = '\0';
@@ -322,7 +321,7 @@ static ucs_status_t on_notice(void *argument, const void *header, size_t size, v
     }
     const notice_t *notice = &unread->notice;
     if (asks(notice) && param->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP &&
-        !ucs_hash_find(&context->teams_by_key, notice->team) && is_given_up(context, notice))
+        !ucc_team_find(context, notice->team) && is_given_up(context, notice))
         send_notice(context, param->reply_ep,
                     &(notice_t){ .team = notice->team, .from = notice->to, .news = LEFT });
     ucs_list_append(&context->notices, &unread->link);

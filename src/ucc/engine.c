@@ -103,7 +103,7 @@ static UCS_COLD void prepare_post(ucc_request_t *request)
         return;
     ucc_team_lengthen_history(team);
     if (team->shm)
-        ucc_shm_map_slots(team->shm);
+        ucc_shm_map_slots(team);
 }
 
 /* The request has not ended at once. */
@@ -184,6 +184,9 @@ static void call_back(ucc_context_t *context)
         ucc_request_t *request = ucs_list_first(&context->finished, ucc_request_t, link);
         ucc_coll_callback_t callback = request->callback;
         ucc_status_t status = request->outcome;
+        /* Open MPI would go on from several in an order of its own, not the one they ended in. */
+        if (request->is_aside)
+            due = 1;
         ucs_list_remove(&request->link);
         publish(request, status);
         ucc_context_unlock(context);

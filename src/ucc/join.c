@@ -17,6 +17,8 @@
 /* Joining takes about half of this for each rank of a host, in nanoseconds; and shared memory
  * saves about half of what messages cost. */
 #define JOIN_COST 100000.0
+/* A communicator has several sidings, which would each keep a segment for one int. */
+#define SIDING_JOIN_COST (4 * JOIN_COST)
 
 #define MOST_MESHED 128 /* each connection takes a descriptor */
 
@@ -179,8 +181,9 @@ void ucc_team_join_if_due(ucc_request_t *request)
         ucc_call_t call = request->call;
         call.memory = UCC_MEMORY_TYPE_HOST;
         team->spent += ucc_algorithms[request->signature.algorithm]->cost(team, &call);
+        double due = (team->parent ? SIDING_JOIN_COST : JOIN_COST) * team->starts[1];
         /* UCC_TUNE may ask for what needs shared memory. */
-        if (team->spent > JOIN_COST * team->starts[1] || team->context->tune) {
+        if (team->spent > due || team->context->tune) {
             team->spent = -1;
             ucc_engine_post(&team->join);
         }

@@ -100,11 +100,17 @@ bool ucc_open_mpi_spans_jobs(ucc_open_mpi_t *mpi, const ucc_team_params_t *param
 bool ucc_open_mpi_may_be_unordered(const ucc_coll_args_t *args)
 {
     /* Only its non-blocking calls have a callback. */
-    if (!(args->mask & UCC_COLL_ARGS_FIELD_CB))
+    if (!(args->mask & UCC_COLL_ARGS_FIELD_CB) || args->mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET)
         return false;
     /* For an inter-communicator it reduces and broadcasts within each group. */
     bool reduces = args->coll_type & (UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE);
     bool agrees = reduces ? args->op == UCC_OP_MAX || args->op == UCC_OP_MIN
                           : args->coll_type == UCC_COLL_TYPE_BCAST;
     return agrees && args->src.info.count == 1 && args->src.info.datatype == UCC_DT_INT32;
+}
+
+/* It takes the greatest free id, asks whether all have that, and then meets in place. */
+uint64_t ucc_open_mpi_stage(const ucc_coll_args_t *args)
+{
+    return 2 * args->op + (args->src.info.buffer == args->dst.info.buffer);
 }

@@ -35,4 +35,8 @@ bool ucc_open_mpi_spans_jobs(ucc_open_mpi_t *mpi, const ucc_team_params_t *param
  * program's calls, and a team's one order cannot hold them. The answer is the same on all ranks. */
 bool ucc_open_mpi_may_be_unordered(const ucc_coll_args_t *args);
 
+/* Tells apart the stages of an agreement, given such an all-reduce. Where several are under way,
+ * each rank has the calls of one stage in the order in which those of the stage before ended. */
+uint64_t ucc_open_mpi_stage(const ucc_coll_args_t *args);
+
 #endif

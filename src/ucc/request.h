@@ -65,6 +65,7 @@ struct ucc_request {
     bool started;
     bool is_provisional; /* its algorithm was chosen before the team had joined */
     bool is_plain;       /* it is not that, nor timed by a deadline or a trace */
+    bool is_aside;       /* it runs on a siding */
     uint8_t spare;       /* its place among the context's, once it is finalized */
     unsigned polls;      /* how often its post may look again, if the caller would only wait */
     ucc_coll_callback_t callback;

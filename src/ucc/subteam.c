@@ -79,6 +79,26 @@ ucc_status_t ucc_request_advance(ucc_request_t *outer, ucc_request_t *inner)
     return status;
 }
 
+ucc_status_t ucc_siding_for(ucc_team_t *team, uint64_t name, ucc_team_t **made)
+{
+    uint64_t key = ucc_mix(~team->node.key, ~name);
+    if ((*made = ucc_team_find(team->context, key)))
+        return UCC_OK;
+    ucc_team_t *siding = subteam_open(team, team->size, team->rank);
+    if (!siding)
+        return UCC_ERR_NO_MEMORY;
+    for (unsigned rank = 0; rank < team->size; rank++)
+        enrol(siding, rank, rank);
+    siding->node.key = key;
+    siding->is_late = true;
+    ucc_status_t status = ucc_team_join(siding);
+    if (status == UCC_OK)
+        *made = siding;
+    else
+        ucc_team_close(siding);
+    return status;
+}
+
 /* Which member of the active set a rank is; UINT64_MAX if none. */
 static uint64_t member_number(const ucc_coll_args_t *args, uint64_t rank)
 {
@@ -155,7 +175,6 @@ ucc_status_t ucc_subset_for(ucc_team_t *team, ucc_coll_args_t *args, ucc_team_t 
     uint64_t key = ucc_mix(team->node.key, args->mask & UCC_COLL_ARGS_FIELD_TAG ? args->tag : 0);
     key = ucc_mix(ucc_mix(ucc_mix(key, args->active_set.start), args->active_set.stride),
                   args->active_set.size);
-    ucs_hash_node_t *node = ucs_hash_find(&team->context->teams_by_key, key);
-    *subset = node ? ucs_container_of(node, ucc_team_t, node) : NULL;
-    return node ? UCC_OK : subset_open(team, args, key, subset);
+    *subset = ucc_team_find(team->context, key);
+    return *subset ? UCC_OK : subset_open(team, args, key, subset);
 }

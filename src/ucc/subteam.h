@@ -3,7 +3,8 @@
  *
  * A part carries one stage of the hierarchy. Its calls are made within a call of the whole, whose
  * signature they bear, and with which they fail. A subset carries the calls of one active set and
- * tag. It has a queue of its own, since the ranks outside it do not make those calls. */
+ * tag. It has a queue of its own, since the ranks outside it do not make those calls. A siding is a
+ * late team of all ranks, for calls that have an order only among themselves. */
 #ifndef UCC_SUBTEAM_H
 #define UCC_SUBTEAM_H
 
@@ -21,6 +22,9 @@ ucc_status_t ucc_request_advance(ucc_request_t *outer, ucc_request_t *inner);
 
 /* Finds or makes the subset for arguments that have an active set, and renumbers their root. */
 ucc_status_t ucc_subset_for(ucc_team_t *team, ucc_coll_args_t *args, ucc_team_t **subset);
+
+/* Finds or makes the siding of that name. */
+ucc_status_t ucc_siding_for(ucc_team_t *team, uint64_t name, ucc_team_t **siding);
 
 /* Makes a subset, once, of the ranks at these places in the team's order. One is the own. */
 ucc_status_t ucc_subset_by_place(ucc_team_t *team, unsigned first, unsigned stride, unsigned size,

@@ -300,7 +300,6 @@ static void derived_type_at_the_root(void)
     MPI_Type_free(&four);
 }
 
-/* An argument says that all collectives are handed over, with which the last test would hang. */
 /* Each rank starts, and sees the end of, another one first. */
 static void duplicates_of_two_parents(void)
 {
@@ -322,6 +321,42 @@ static void duplicates_of_two_parents(void)
     MPI_Comm_free(&parents[1]);
 }
 
+/* Open MPI's calls for them pass each other, which its own collectives do not always survive. */
+static void duplicate_several(int most_polls)
+{
+    enum { COPIES = 4 };
+    MPI_Comm copies[COPIES];
+    MPI_Request requests[COPIES];
+    for (int round = 0; round < 20; round++) {
+        for (int i = 0, done; i < COPIES; i++) {
+            MPI_Comm_idup(WORLD, &copies[i], &requests[i]);
+            for (int poll = (round + 3 * me + i) * 7 % (most_polls + 1); poll > 0; poll--)
+                MPI_Test(&requests[i], &done, MPI_STATUS_IGNORE);
+        }
+        MPI_Waitall(COPIES, requests, MPI_STATUSES_IGNORE);
+        for (int i = 0, total; i < COPIES; i++) {
+            MPI_Allreduce(&i, &total, 1, MPI_INT, MPI_SUM, copies[i]);
+            CHECK(total == i * ranks);
+            MPI_Comm_free(&copies[i]);
+        }
+    }
+}
+
+/* At different paces; and then where the ranks have different ids free, and need several tries. */
+static void duplicates_of_one_parent(void)
+{
+    MPI_Comm own[8];
+    duplicate_several(29);
+    for (int i = 0; i < 8; i++)
+        MPI_Comm_dup(MPI_COMM_SELF, &own[i]);
+    for (int i = me % 2; i < 8; i += 2)
+        MPI_Comm_free(&own[i]);
+    duplicate_several(0);
+    for (int i = 1 - me % 2; i < 8; i += 2)
+        MPI_Comm_free(&own[i]);
+}
+
+/* An argument says that all collectives are handed over, with which the last test would hang. */
 int main(int argc, char **argv)
 {
     (void)argv;
@@ -331,6 +366,7 @@ int main(int argc, char **argv)
     RUN(many_in_flight);
     RUN(beside_duplication);
     RUN(duplicates_of_two_parents);
+    RUN(duplicates_of_one_parent);
     RUN(among_messages);
     RUN(other_types);
     if (argc == 1)

@@ -154,14 +154,17 @@ static void conclude(ucc_team_t *team, ucc_shm_t *shm)
     shm->next = ucc_shm_slot(shm, 1, shm->rank);
     team->shm = shm;
     if (team->is_late)
-        ucc_shm_map_slots(shm);
+        ucc_shm_map_slots(team);
 }
 
-/* Each rank first makes its share of the pages. Reading then maps many that exist in one step. */
-void ucc_shm_map_slots(const ucc_shm_t *shm)
+/* Each rank first makes its share of the pages. Reading then maps many that exist in one step.
+ * A siding's calls are too short for bodies. */
+void ucc_shm_map_slots(const ucc_team_t *team)
 {
+    const ucc_shm_t *shm = team->shm;
     char *start = (char *)shm->presence;
-    size_t length = (char *)shm->pairs - start, share = length / shm->size;
+    size_t length = (team->parent ? (char *)shm->bodies : (char *)shm->pairs) - start;
+    size_t share = length / shm->size;
     madvise(start + shm->rank * share / getpagesize() * getpagesize(), share, MADV_POPULATE_WRITE);
     madvise(start, length, MADV_POPULATE_READ);
 }

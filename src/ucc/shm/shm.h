@@ -153,7 +153,7 @@ size_t ucc_shm_box_bytes(unsigned ranks);
 ucc_status_t ucc_shm_join(ucc_request_t *request);
 
 /* For a team that has come into use: its ranks would all fault on each page of slots at once. */
-void ucc_shm_map_slots(const ucc_shm_t *shm);
+void ucc_shm_map_slots(const ucc_team_t *team);
 
 /* ucc_exchange(), for a team that has `shm`. */
 ucc_status_t ucc_shm_exchange(ucc_request_t *request, const void *mine, void *all, size_t size);

@@ -133,6 +133,63 @@ TEST(LateTeam, WaitsForARankThatHasYetToMakeItButNotForOneThatDestroyedIt)
     in_world(2, body, "OMPI");
 }
 
+/* Open MPI's calls for MPI_Comm_idup have another place among the program's on each rank. */
+TEST(Siding, CarriesOpenMpisOwnCallsInAnyOrderAndGetsSharedMemory)
+{
+    auto body = [](Rank &rank, unsigned index) {
+        ucc_team_h world = rank.make_team(with_map({ UCC_EP_MAP_FULL, 4 }, index, 0));
+        for (ucc_team_h team : { world, late_team(rank, 4, index) }) {
+            for (int turn = 0; turn < 5000; turn++) {
+                int own = turn + int(index);
+                std::vector values = { own, 0, 0, -own };
+                ucc_coll_args_t args[] = {
+                    allreduce(nullptr, &values[0], 1, UCC_DT_INT32, UCC_OP_SUM),
+                    allreduce(&own, &values[1], 1, UCC_DT_INT32, UCC_OP_MAX),
+                    allreduce(&own, &values[2], 1, UCC_DT_INT32, UCC_OP_MIN),
+                    allreduce(&values[3], &values[3], 1, UCC_DT_INT32, UCC_OP_MIN)
+                };
+                ucc_coll_req_h requests[4];
+                for (unsigned i = 0; i < 4; i++) {
+                    unsigned which = (i + index) % 4;
+                    args[which].mask |= UCC_COLL_ARGS_FIELD_CB;
+                    args[which].cb.cb = [](void *, ucc_status_t) {};
+                    ASSERT_UCC(ucc_collective_init_and_post(&args[which], &requests[which], team));
+                }
+                for (ucc_coll_req_h request : requests)
+                    ASSERT_UCC(rank.wait(request));
+                ASSERT_EQ((std::vector{ 4 * turn + 6, turn + 3, turn, -turn - 3 }), values);
+            }
+            unsigned joined = 0;
+            ucs_list_for_each (link, &team->subteams)
+                joined += ucs_container_of(link, ucc_team_t, link)->shm != nullptr;
+            EXPECT_EQ(3u, joined);
+            EXPECT_UCC(ucc_team_destroy(team));
+        }
+    };
+    in_world(4, body, "OMPI");
+}
+
+TEST(Siding, CallsBackOnceInEachProgress)
+{
+    auto body = [](Rank &rank, unsigned) {
+        ucc_team_h team = late_team(rank, 1, 0);
+        int own = 1, greatest[3], ended = 0;
+        ucc_coll_req_h requests[3];
+        for (int i = 0; i < 3; i++) {
+            ucc_coll_args_t args = allreduce(&own, &greatest[i], 1, UCC_DT_INT32, UCC_OP_MAX);
+            args.mask |= UCC_COLL_ARGS_FIELD_CB;
+            args.cb = { [](void *count, ucc_status_t) { ++*static_cast<int *>(count); }, &ended };
+            ASSERT_UCC(ucc_collective_init_and_post(&args, &requests[i], team));
+        }
+        for (int i = 0; i < 3; i++) {
+            ucc_context_progress(rank.context);
+            EXPECT_EQ(i + 1, ended);
+            EXPECT_UCC(ucc_collective_finalize(requests[i]));
+        }
+    };
+    in_world(1, body, "OMPI");
+}
+
 TEST(Team, TakesEveryKindOfMap)
 {
     in_world(3, [](Rank &rank, unsigned index) {
