@@ -11,6 +11,8 @@
 /* A wait of this many polls, some tens of microseconds, suggests that a peer lacks a core. */
 #define PATIENCE 2048
 
+#define SWITCH_TIME 5000 /* nanoseconds to another process and back */
+
 static void publish(ucc_request_t *request, ucc_status_t status)
 {
     /* The program polls it without the lock, and may then finalize the request. */
@@ -239,14 +241,34 @@ void ucc_context_poll(ucc_context_t *context)
     poll_once(context);
 }
 
+/* The last of a CPU's ranks to arrive would yield only to others that wait. So it spins for about
+ * as long as that takes, unless there are ranks outside the team. True if that ended the wait. */
+static bool outwaits(const ucc_context_t *context)
+{
+    if (context->threaded || context->load != UCC_LOAD_CROWDED)
+        return false;
+    const ucc_team_t *team = ucs_list_first(&context->busy_teams, ucc_team_t, busy);
+    if (!team->shm || team->size < context->peers_by_id.count ||
+        !ucc_shm_awaits_other_cpus(team->shm))
+        return false;
+    for (uint64_t end = ucs_now() + SWITCH_TIME; ucs_now() < end; ucs_cpu_relax())
+        if (!ucc_shm_awaits_other_cpus(team->shm))
+            return true;
+    return false;
+}
+
 ucc_status_t ucc_context_progress(ucc_context_h context)
 {
     if (ucs_unlikely(!context))
         return ucc_fail_null(__func__);
     rest_t rest = poll_once(context);
-    if (rest == YIELD)
-        sched_yield();
-    else if (rest == SLEEP)
+    if (rest == SPIN)
+        return UCC_OK;
+    if (rest == SLEEP)
         usleep(20);
+    else if (!outwaits(context))
+        sched_yield();
+    /* The caller may yield too, as Open MPI does, and this turn on a core would go to waste. */
+    poll_once(context);
     return UCC_OK;
 }

@@ -71,3 +71,19 @@ ucc_status_t ucc_shm_catch_up(ucc_request_t *request)
     shm->settled = round;
     return UCC_OK;
 }
+
+bool ucc_shm_awaits_other_cpus(const ucc_shm_t *shm)
+{
+    uint64_t cpu = sched_getcpu() + 1, *own = &shm->presence[shm->rank].cpu;
+    bool awaits = false;
+    if (*own != cpu)
+        __atomic_store_n(own, cpu, __ATOMIC_RELAXED);
+    for (unsigned rank = 0; rank < shm->size; rank++) {
+        if (ucc_shm_has_posted(ucc_shm_slot(shm, shm->posted, rank), shm->posted))
+            continue;
+        if (__atomic_load_n(&shm->presence[rank].cpu, __ATOMIC_RELAXED) == cpu)
+            return false;
+        awaits = true;
+    }
+    return awaits;
+}

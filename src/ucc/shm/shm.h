@@ -44,7 +44,8 @@ typedef struct ucc_presence {
     uint32_t reaching;     /* it is copying from or to the others' own buffers */
     uint64_t kernel_round; /* it wants the GPU kernel for the call that begins with this round */
     uint64_t watched_at;   /* when it last looked out for deaths during a wait; see watch.c */
-    char gap[2 * UCS_CACHE_LINE - 24];
+    uint64_t cpu;          /* on which it last waited on a crowded host, plus one */
+    char gap[2 * UCS_CACHE_LINE - 32];
     uint64_t staged;       /* how many pieces it has put in its stage */
     ucc_signature_t empty; /* its last call of no bytes, which takes no round */
     uint64_t empties;      /* how many such calls it has made */
@@ -194,6 +195,9 @@ void ucc_shm_check_empties(ucc_request_t *request) __attribute__((cold));
 
 /* Waits until no rank is more than a few rounds behind. */
 ucc_status_t ucc_shm_catch_up(ucc_request_t *request);
+
+/* Notes this rank's CPU. Whether the last round lacks ranks, and none that was last seen there. */
+bool ucc_shm_awaits_other_cpus(const ucc_shm_t *shm);
 
 /* Sequentially consistent, as is `reaching`: either a rank sees that this one has left before it
  * reaches for its buffers, or this one sees it reaching. */

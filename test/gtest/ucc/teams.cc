@@ -4,6 +4,7 @@
 
 extern "C" {
 #include "ucc/context.h"
+#include "ucc/shm/shm.h"
 #include "ucc/sim/sim.h"
 }
 
@@ -443,6 +444,47 @@ TEST(Load, ACrowdMakesShortCallsInOneSlot)
             EXPECT_STREQ("shm_board", reinterpret_cast<ucc_request_t *>(request)->algorithm->name);
             EXPECT_UCC(ucc_collective_finalize(request));
         });
+    });
+}
+
+TEST(Load, AProgressThatYieldsLooksAgain)
+{
+    Job job(1);
+    static const ucc_algorithm_t third_look = { .progress = [](ucc_request_t *request) {
+        return ++request->phase < 3 ? UCC_INPROGRESS : UCC_OK;
+    } };
+    ucc_coll_args_t barrier = { 0, UCC_COLL_TYPE_BARRIER };
+    ucc_coll_req_h request;
+    ASSERT_UCC(ucc_collective_init(&barrier, &request, job.teams[0]));
+    reinterpret_cast<ucc_request_t *>(request)->algorithm = &third_look;
+    job.ranks[0]->context->load = UCC_LOAD_CROWDED;
+    ASSERT_UCC(ucc_collective_post(request));
+    EXPECT_EQ(UCC_INPROGRESS, ucc_collective_test(request));
+    job.progress();
+    EXPECT_UCC(ucc_collective_test(request));
+    EXPECT_EQ(std::vector(1, UCC_OK), job.finish({ request }));
+}
+
+TEST(Load, ARankKnowsWhetherItAwaitsOneOfItsOwnCpu)
+{
+    run_in_child([] {
+        cpu_set_t one = {};
+        CPU_SET(sched_getcpu(), &one);
+        ASSERT_EQ(0, sched_setaffinity(0, sizeof one, &one));
+        Job job(3);
+        auto awaits = [&](unsigned rank) {
+            return ucc_shm_awaits_other_cpus(job.teams[rank]->shm);
+        };
+        const ucc_coll_args_t barrier = { 0, UCC_COLL_TYPE_BARRIER };
+        EXPECT_FALSE(awaits(1));
+        job.teams[2]->shm->presence[2].cpu = sched_getcpu() + 2;
+        std::vector requests = { job.post(0, barrier) };
+        EXPECT_FALSE(awaits(0));
+        requests.push_back(job.post(1, barrier));
+        EXPECT_TRUE(awaits(0));
+        requests.push_back(job.post(2, barrier));
+        EXPECT_FALSE(awaits(0));
+        EXPECT_EQ(std::vector(3, UCC_OK), job.finish(requests));
     });
 }
 
