@@ -2,7 +2,12 @@
 
 #include <stdlib.h>
 
-enum { ALIGNMENT = 16, FIRST_CHUNK_OBJECTS = 8, MAX_CHUNK_BYTES = 256 * 1024 };
+enum {
+    ALIGNMENT = 16,
+    FIRST_CHUNK_OBJECTS = 8,
+    FIRST_CHUNK_BYTES = 4096,
+    MAX_CHUNK_BYTES = 256 * 1024
+};
 
 typedef struct ucs_pool_chunk {
     struct ucs_pool_chunk *next;
@@ -30,7 +35,9 @@ size_t ucs_pool_grow(ucs_pool_t *pool)
 {
     if (pool->object_size > PTRDIFF_MAX / 2)
         return 0;
-    size_t most = ucs_max(MAX_CHUNK_BYTES / slot_size(pool), 1);
+    /* Each page of a chunk is touched at once, and many pools never hold more than one object. */
+    size_t most =
+        ucs_max((pool->chunks ? MAX_CHUNK_BYTES : FIRST_CHUNK_BYTES) / slot_size(pool), 1);
     size_t count = ucs_min(pool->chunks ? 2 * pool->chunks->count : FIRST_CHUNK_OBJECTS, most);
     ucs_pool_chunk_t *chunk = malloc(sizeof *chunk + count * slot_size(pool));
     if (!chunk)

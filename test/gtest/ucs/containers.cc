@@ -84,6 +84,15 @@ TEST(Pool, HooksRunOnceAndContentsSurvive)
     EXPECT_TRUE(alive.empty());
 }
 
+TEST(Pool, StartsWithinAPageAndThenDoubles)
+{
+    ucs_pool_t pool;
+    ucs_pool_open(&pool, 1500, nullptr, nullptr);
+    for (size_t added : { 2, 4, 8, 16 })
+        EXPECT_EQ(added, ucs_pool_grow(&pool));
+    EXPECT_EQ(0u, ucs_pool_close(&pool));
+}
+
 TEST(Pool, RefusesAnImpossibleSizeAndClosesWhenZeroed)
 {
     ucs_pool_t pool = {};
