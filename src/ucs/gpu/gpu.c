@@ -131,7 +131,7 @@ static ucs_memory_t memory_on(const vendor_t *vendor, ucs_memory_type_t type, in
     return memory;
 }
 
-ucs_memory_t ucs_memory_query(const void *address)
+static __attribute__((noinline)) ucs_memory_t ask_drivers(const void *address)
 {
     /* A driver that has not started answers sooner than the kernel's bounds can be checked. */
     static atomic_bool seen_running;
@@ -150,6 +150,14 @@ ucs_memory_t ucs_memory_query(const void *address)
             return memory_on(vendor, type, ordinal);
     }
     return (ucs_memory_t){ 0 };
+}
+
+ucs_memory_t ucs_memory_query(const void *address)
+{
+    bool asks = !atomic_load_explicit(&loaded, memory_order_acquire);
+    for (const vendor_t *vendor = vendors; vendor < vendors + VENDORS; vendor++)
+        asks = asks || vendor->runtime;
+    return asks ? ask_drivers(address) : (ucs_memory_t){ 0 };
 }
 
 bool ucs_gpu_current(ucs_memory_type_t type, ucs_memory_t *memory)
