@@ -170,7 +170,12 @@ UCS_INLINE ucc_status_t move(ucc_request_t *request)
                         ucc_blocks_longest(&call->received, request->team->size) < least_of(request)
                     ? WITHOUT_OFFERS
                     : WITH_OFFERS;
-    return *step == WITHOUT_OFFERS ? move_short(request) : move_all(request);
+    if (*step != WITHOUT_OFFERS)
+        return move_all(request);
+    /* Its later posts need not measure the blocks again. A trace names what was chosen. */
+    if (call->kind & UCC_ROOTED && request->algorithm == &ucc_shm_direct && request->is_plain)
+        request->algorithm = &ucc_shm_staged;
+    return move_short(request);
 }
 
 /* Reductions. */

@@ -2,6 +2,7 @@
 #include "ucc/case.h"
 
 #include <algorithm>
+#include <numeric>
 
 using namespace test;
 
@@ -161,6 +162,33 @@ TEST(Repeat, SeesEachDisplacementOfAnyNumberOfRanks)
             }
             ASSERT_EQ(std::vector(ranks, UCC_OK), job.finish(requests));
             EXPECT_EQ(places, own);
+        }
+    }
+}
+
+/* Only the ranks of a long block have the kernel copy it. */
+TEST(Repeat, ServesShortBlocksBesideLongOnes)
+{
+    Job job(3);
+    for (uint32_t length : { 2, 600, 1 << 20 }) {
+        uint32_t counts[] = { 1, 2, length }, places[] = { 0, 1, 3 };
+        std::vector<int> all(3 + length), own[3];
+        for (int turn = 0; turn < 4; turn++) {
+            std::iota(all.begin(), all.end(), turn);
+            std::vector<ucc_coll_req_h> requests;
+            for (unsigned rank = 0; rank < 3; rank++) {
+                ucc_coll_args_t args;
+                memset(&args, 0, sizeof args);
+                own[rank].resize(counts[rank]);
+                args.coll_type = UCC_COLL_TYPE_SCATTERV;
+                args.src.info_v = { all.data(), reinterpret_cast<ucc_count_t *>(counts),
+                                    reinterpret_cast<ucc_aint_t *>(places), UCC_DT_INT32 };
+                args.dst.info = { own[rank].data(), counts[rank], UCC_DT_INT32 };
+                requests.push_back(job.post(rank, args));
+            }
+            ASSERT_EQ(std::vector(3, UCC_OK), job.finish(requests));
+            for (unsigned rank = 0; rank < 3; rank++)
+                EXPECT_TRUE(std::equal(own[rank].begin(), own[rank].end(), &all[places[rank]]));
         }
     }
 }
