@@ -77,8 +77,7 @@ UCS_INLINE size_t ucc_letter_post(ucc_request_t *request, const ucc_call_t *call
     if (bytes > UCC_SLOT_BYTES)
         return 0;
     ucc_slot_t *slot = shm->next;
-    char *data =
-        bytes <= UCC_PAIRED_BYTES ? slot->data : ucc_shm_body(shm, shm->posted + 1, shm->rank);
+    char *data = ucc_shm_data(shm, shm->posted + 1, shm->rank, bytes);
     for (size_t i = 0, at = UCC_SHORT_HEADER; i < cells; i++, at += stride) {
         ucc_range_t block = ucc_letter_block(call, shm, i);
         const char *from = ucc_at(call->src, block.offset);
