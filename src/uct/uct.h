@@ -19,6 +19,8 @@
 #define UCT_ADDRESS_MAX 255
 #define UCT_TAIL_RUNS 64
 #define UCT_KEY_MAX 120
+/* A peer borrows a buffer for one bounded copy, so only a stopped one takes this long. */
+#define UCT_BORROW_PATIENCE (UCS_SEC / 2)
 
 /* Positions in uct_transports[]. They are on the wire, so new ones go last. */
 typedef enum {

@@ -10,8 +10,6 @@
 
 /* A rank that has failed waits for at most so much of another's copying. */
 #define MOST_AT_ONCE (4 << 20)
-/* And for so long, if it cannot tell whether that rank lives. */
-#define BLIND_PATIENCE (UCS_SEC / 2)
 
 /* The one way into another rank's memory, which may be freed as soon as that rank has left. */
 static ucs_status_t copy(ucc_team_t *team, unsigned peer, bool writes, char *local, uint64_t remote,
@@ -183,7 +181,7 @@ static bool has_waited_blindly(ucc_request_t *request)
     const unsigned waiting = UINT32_MAX;
     if (request->phase != waiting) {
         request->phase = waiting;
-        request->state[0] = ucs_now() + BLIND_PATIENCE;
+        request->state[0] = ucs_now() + UCT_BORROW_PATIENCE;
     }
     return ucs_now() > request->state[0];
 }

@@ -13,9 +13,6 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-/* A peer borrows a buffer for one bounded copy, so only a stopped one takes this long. */
-#define BORROW_PATIENCE (UCS_SEC / 2)
-
 static ucs_status_t watch(shm_iface_t *iface, int fd, shm_ep_t *ep)
 {
     struct epoll_event event = { .events = EPOLLIN | EPOLLRDHUP, .data.ptr = ep };
@@ -151,7 +148,7 @@ bool shm_give_back(uct_ep_t *base)
 
 static void take_buffers_back(shm_ep_t *ep)
 {
-    uint64_t deadline = ucs_now() + BORROW_PATIENCE;
+    uint64_t deadline = ucs_now() + UCT_BORROW_PATIENCE;
 
     atomic_store(&ep->mine->closed, 1);
     while ((atomic_load(&ep->theirs->borrowing) ||
