@@ -17,12 +17,11 @@ tcp_ep_t *tcp_ep_new(tcp_iface_t *iface, const uct_identity_t *peer, uint64_t pa
                       .iface = iface,
                       .fd = -1,
                       .settling = true,
-                      .burst_poll = UINT64_MAX,
+                      .burst_poll = UINT32_MAX,
                       .peer = *peer,
                       .pair = pair };
     ucs_list_init(&ep->waiters);
-    ucs_list_init(&ep->due_link);
-    ucs_list_init(&ep->news_link);
+    ucs_list_init(&ep->link);
     ucs_list_init(&ep->connected_link);
     return ep;
 }
@@ -46,7 +45,7 @@ void tcp_ep_settle(tcp_ep_t *ep, int fd)
         tcp_check_start(iface);
         tcp_write(ep);
     }
-    ucs_inbox_post(&iface->inbox, &ep->news_link);
+    ucs_inbox_post(&iface->inbox, &ep->link);
 }
 
 static ucs_status_t read_address(const void *bytes, size_t length, tcp_address_t *address)
@@ -67,7 +66,7 @@ static ucs_status_t read_address(const void *bytes, size_t length, tcp_address_t
 static tcp_ep_t *claim(tcp_iface_t *iface, const uct_identity_t *peer, uint64_t pair)
 {
     ucs_list_for_each (link, &iface->inbox.news) {
-        tcp_ep_t *ep = ucs_container_of(link, tcp_ep_t, news_link);
+        tcp_ep_t *ep = ucs_container_of(link, tcp_ep_t, link);
         if (ep->incoming && tcp_ep_joins(ep, peer, pair)) {
             ep->incoming = false;
             return ep;
@@ -124,7 +123,6 @@ void tcp_disconnect(uct_ep_t *base)
     ucs_helper_lock();
     tcp_dial_stop(ep);
     ucs_vigil_stop(&ep->vigil);
-    ucs_list_remove(&ep->news_link);
     ucs_list_remove(&ep->connected_link);
     /* Held messages are not promised, but a last word deserves one try. A put's buffer is no
      * longer ours to read. */
@@ -136,5 +134,7 @@ void tcp_disconnect(uct_ep_t *base)
         tcp_linger(ep);
     ucs_helper_unlock();
     tcp_buffer_release(&ep->in);
+    if (ep->landing)
+        ucs_pool_put(ep->landing);
     free(ep);
 }

@@ -21,7 +21,7 @@ static uint32_t interest_of(const tcp_ep_t *ep)
     if (ep->ended)
         return 0;
     bool sleeps = ep->iface->base.identity.sleeps;
-    bool writes = ep->blocked || (sleeps && !ucs_list_is_empty(&ep->due_link));
+    bool writes = ep->blocked || (sleeps && !ucs_list_is_empty(&ep->link));
     return (!ep->is_hot || sleeps ? EPOLLIN : 0) | (writes ? EPOLLOUT : 0);
 }
 
@@ -31,7 +31,7 @@ static UCS_COLD void watch_failed(tcp_ep_t *ep)
     if (!ep->unwatched)
         ucs_log_error("tcp: cannot watch the connection to pid %u: %m", ep->peer.pid);
     ep->unwatched = true;
-    ucs_list_move(&ep->iface->due, &ep->due_link);
+    ucs_list_move(&ep->iface->due, &ep->link);
 }
 
 void tcp_watch(tcp_ep_t *ep)
@@ -104,7 +104,7 @@ static void take_over(tcp_ep_t *ep)
              iface->upcalls->accepted(iface->owner, &ep->base, &ep->peer, ep->pair) != UCS_OK)
         tcp_disconnect(&ep->base);
     else
-        ucs_list_move(&ep->iface->due, &ep->due_link);
+        ucs_list_move(&ep->iface->due, &ep->link);
 }
 
 static tcp_ep_t *next_news(tcp_iface_t *iface)
@@ -112,7 +112,7 @@ static tcp_ep_t *next_news(tcp_iface_t *iface)
     ucs_helper_lock();
     ucs_list_t *link = ucs_inbox_take(&iface->inbox);
     ucs_helper_unlock();
-    return link ? ucs_container_of(link, tcp_ep_t, news_link) : NULL;
+    return link ? ucs_container_of(link, tcp_ep_t, link) : NULL;
 }
 
 static UCS_COLD unsigned read_news(tcp_iface_t *iface)
@@ -130,7 +130,7 @@ static unsigned send_due(tcp_iface_t *iface)
     unsigned events = 0;
     for (const ucs_list_t *last = iface->due.prev, *link = NULL; link != last;) {
         link = iface->due.next;
-        tcp_ep_t *ep = ucs_container_of(link, tcp_ep_t, due_link);
+        tcp_ep_t *ep = ucs_container_of(link, tcp_ep_t, link);
         if (ucs_unlikely(ep->unwatched)) {
             tcp_ep_end(ep, UCS_ERR_IO_ERROR);
             events++;

@@ -10,7 +10,7 @@
 
 UCS_INLINE bool is_landing(const tcp_ep_t *ep)
 {
-    return ep->landing.left | ep->landing.padding;
+    return ep->landing->left | ep->landing->padding;
 }
 
 /* Where the next bytes go; nowhere if they are dropped. It is asked before each part, since the
@@ -18,7 +18,7 @@ UCS_INLINE bool is_landing(const tcp_ep_t *ep)
 static struct iovec next_place(tcp_ep_t *ep)
 {
     const uct_upcalls_t *upcalls = ep->iface->base.upcalls;
-    tcp_landing_t *landing = &ep->landing;
+    tcp_landing_t *landing = ep->landing;
     size_t done = landing->length - landing->left;
     struct iovec run = { NULL, landing->left };
     if (!landing->is_wanted || !landing->left)
@@ -38,7 +38,7 @@ static struct iovec next_place(tcp_ep_t *ep)
 /* Counts off up to `length` bytes of data and then of padding; returns how many. */
 static size_t count_landed(tcp_ep_t *ep, size_t length)
 {
-    tcp_landing_t *landing = &ep->landing;
+    tcp_landing_t *landing = ep->landing;
     size_t data = ucs_min(length, landing->left);
     size_t padding = ucs_min(length - data, landing->padding);
     landing->left -= data;
@@ -55,7 +55,7 @@ static size_t land(tcp_ep_t *ep, const char *data, size_t length)
     size_t done = 0;
     while (done < length && is_landing(ep)) {
         struct iovec run = next_place(ep);
-        size_t part = ep->landing.left ? ucs_min(length - done, run.iov_len) : length - done;
+        size_t part = ep->landing->left ? ucs_min(length - done, run.iov_len) : length - done;
         if (run.iov_base)
             ucs_copy(run.iov_base, data + done, part);
         done += count_landed(ep, part);
@@ -68,10 +68,10 @@ static bool start_put(tcp_ep_t *ep, const tcp_frame_t *frame)
     const tcp_put_t *put = (const tcp_put_t *)(frame + 1);
     if (frame->length < sizeof *put || frame->length - sizeof *put > put->length)
         return false;
-    ep->landing =
+    *ep->landing =
         (tcp_landing_t){ *frame, *put, ep->iface->base.upcalls->locate, put->length, put->length };
     land(ep, (const char *)(put + 1), frame->length - sizeof *put);
-    if (ep->landing.left)
+    if (ep->landing->left)
         ep->short_reads = SHORT_READS;
     return true;
 }
@@ -86,9 +86,9 @@ static bool start_message(tcp_ep_t *ep, const tcp_frame_t *frame)
         !lander->place(ep->base.owner, frame + 1, frame->length - lander->head_length, 0).iov_base)
         return false;
     size_t length = frame->length - lander->head_length;
-    ep->landing =
+    *ep->landing =
         (tcp_landing_t){ *frame, { 0 }, true, length, length, tcp_padding(frame->length) };
-    memcpy(&ep->landing.head, frame + 1, lander->head_length);
+    memcpy(&ep->landing->head, frame + 1, lander->head_length);
     ep->in.head += sizeof *frame + lander->head_length;
     ep->short_reads = SHORT_READS;
     return true;
@@ -136,9 +136,9 @@ static ssize_t read_in_place(tcp_ep_t *ep, struct iovec run)
 {
     uint64_t padding;
     ep->in.head = ep->in.tail = 0;
-    struct iovec parts[] = { run, { &padding, ep->landing.padding }, { ep->in.data, SHORT_READ } };
+    struct iovec parts[] = { run, { &padding, ep->landing->padding }, { ep->in.data, SHORT_READ } };
     struct msghdr message = { .msg_iov = parts,
-                              .msg_iovlen = run.iov_len < ep->landing.left ? 1 : 3 };
+                              .msg_iovlen = run.iov_len < ep->landing->left ? 1 : 3 };
     ssize_t length = recvmsg(ep->fd, &message, 0);
     if (length > 0)
         ep->in.tail = length - count_landed(ep, length);
@@ -168,10 +168,17 @@ static UCS_COLD unsigned read_failed(tcp_ep_t *ep, int error)
     return 1;
 }
 
+static bool acquire_landing(tcp_ep_t *ep)
+{
+    if (!ep->landing && (ep->landing = ucs_pool_get(&ep->iface->landings)))
+        *ep->landing = (tcp_landing_t){ 0 };
+    return ep->landing;
+}
+
 unsigned tcp_receive(tcp_ep_t *ep)
 {
     tcp_buffer_t *in = &ep->in;
-    if (ucs_unlikely(!tcp_buffer_acquire(in, ep->iface))) {
+    if (ucs_unlikely(!tcp_buffer_acquire(in, ep->iface) || !acquire_landing(ep))) {
         tcp_ep_end(ep, ucs_fail(UCS_ERR_NO_MEMORY, "tcp: no memory for a receive buffer"));
         return 1;
     }
@@ -190,5 +197,9 @@ unsigned tcp_receive(tcp_ep_t *ep)
     }
     if (in->head == in->tail)
         tcp_buffer_release(in);
+    if (!is_landing(ep)) {
+        ucs_pool_put(ep->landing);
+        ep->landing = NULL;
+    }
     return events;
 }

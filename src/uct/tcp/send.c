@@ -70,9 +70,9 @@ static ucs_status_t write_and_watch(tcp_ep_t *ep)
 
 static void make_due(tcp_ep_t *ep)
 {
-    if (!ucs_list_is_empty(&ep->due_link))
+    if (!ucs_list_is_empty(&ep->link))
         return;
-    ucs_list_append(&ep->iface->due, &ep->due_link);
+    ucs_list_append(&ep->iface->due, &ep->link);
     tcp_watch(ep);
 }
 
@@ -280,7 +280,7 @@ ucs_status_t tcp_put(uct_ep_t *base, uct_transfer_t *transfer, uct_completion_t 
 unsigned tcp_send_progress(tcp_ep_t *ep)
 {
     uint64_t before = ep->sent;
-    ucs_list_detach(&ep->due_link);
+    ucs_list_detach(&ep->link);
     write_and_watch(ep);
     tcp_watch(ep);
     unsigned events = ep->sent != before;
@@ -299,7 +299,7 @@ unsigned tcp_send_progress(tcp_ep_t *ep)
 
 void tcp_send_drop(tcp_ep_t *ep)
 {
-    ucs_list_detach(&ep->due_link);
+    ucs_list_detach(&ep->link);
     ucs_list_for_each_safe (link, &ep->waiters)
         ucs_pool_put(ucs_container_of(link, tcp_waiter_t, link));
     ucs_list_init(&ep->waiters);

@@ -142,7 +142,7 @@ static void tcp_iface_close(uct_iface_t *base)
     ucs_helper_lock();
     tcp_answer_stop(iface);
     ucs_list_for_each_safe (link, &iface->inbox.news)
-        tcp_disconnect(&ucs_container_of(link, tcp_ep_t, news_link)->base);
+        tcp_disconnect(&ucs_container_of(link, tcp_ep_t, link)->base);
     ucs_watch_stop(&iface->doze);
     ucs_alarm_close(&iface->alarm);
     ucs_helper_unlock();
@@ -151,6 +151,7 @@ static void tcp_iface_close(uct_iface_t *base)
     ucs_socket_close(&base->event_fd);
     ucs_pool_close(&iface->buffers);
     ucs_pool_close(&iface->waiters);
+    ucs_pool_close(&iface->landings);
     free(iface);
 }
 
@@ -167,6 +168,7 @@ static ucs_status_t tcp_iface_open(const uct_iface_t *base, uct_iface_t **result
         ucs_list_init(lists[i]);
     ucs_pool_open(&iface->buffers, TCP_SKEW + TCP_BUFFER, NULL, NULL);
     ucs_pool_open(&iface->waiters, sizeof(tcp_waiter_t), NULL, NULL);
+    ucs_pool_open(&iface->landings, sizeof(tcp_landing_t), NULL, NULL);
 
     ucs_status_t status = ucs_inbox_open(&iface->inbox, &iface->base.event_fd)
                               ? ucs_alarm_open(&iface->alarm, tcp_ring)

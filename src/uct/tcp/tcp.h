@@ -33,7 +33,7 @@ typedef struct tcp_md {
 /* Bytes on their way. An empty one has no `data`: that goes back to the interface's pool. */
 typedef struct tcp_buffer {
     char *data;
-    size_t head, tail;
+    uint32_t head, tail;
 } tcp_buffer_t;
 
 /* Data that is read straight into its place: a put's, or what follows a long message's head. */
@@ -60,32 +60,34 @@ typedef struct tcp_ep {
      * `fd`, `error`, `sent` and the head and tail of `out` change only under its lock. */
     bool settling;
     bool ended;
-    int error; /* the errno that ended sending, or 0 */
+    bool is_hot;
+    bool unwatched; /* the epoll set refused it */
+    int error;      /* the errno that ended sending, or 0 */
     /* The socket took less than it was offered. The helper writes this too, so it lies where no
      * compiler loads it in one word with `settling`. */
     bool blocked;
+    uint8_t burst_allowance; /* how many messages of a burst are never held */
+    uint8_t short_reads;     /* how many more reads fetch little, since data may have a place */
+    uint8_t interest;        /* its events in the interface's epoll set; 0 if it is not in it */
 
     tcp_buffer_t out;
     struct iovec bulk_out; /* the rest of a put, which goes after `out` */
     uint64_t given, sent;  /* bytes since the start */
     ucs_list_t waiters;    /* in the order of their positions */
-    ucs_list_t due_link;
-    uint64_t burst_poll, burst_time; /* when the last message was given */
-    unsigned burst, burst_allowance; /* messages since that poll, and how many are never held */
+    ucs_list_t link;       /* among the interface's news while it is settling, and then if due */
+    uint64_t burst_time;   /* when the last message was given */
+    uint32_t burst_poll;
+    unsigned burst; /* messages since that poll */
 
     tcp_buffer_t in;
-    tcp_landing_t landing;
-    unsigned short_reads;  /* how many more reads fetch little, since data may have a place */
+    tcp_landing_t *landing; /* between two reads, NULL unless data is landing */
     uint32_t turn, streak; /* the interface's turn at its last data, and how often that came soon */
-    uint32_t interest;     /* its events in the interface's epoll set; 0 if it is not in it */
-    bool is_hot;
-    bool unwatched; /* the set refused it */
 
     uct_identity_t peer;
     uint64_t pair;
 
     /* Under the helper's lock. */
-    ucs_list_t news_link, connected_link;
+    ucs_list_t connected_link;
     struct tcp_dial *dial;
     bool incoming; /* the peer's, and no connect has claimed it: `accepted` is to hear of it */
     bool suspect;  /* the other side was silent at the last check */
@@ -99,13 +101,13 @@ struct tcp_iface {
     ucs_inbox_t inbox; /* endpoints that have settled */
     bool dozing;       /* long idle: the helper watches the epoll set in the worker's place */
     unsigned watched;  /* endpoints in the epoll set, which is `base.event_fd` */
-    uint64_t polls;
+    uint32_t polls;
     ucs_list_t due; /* endpoints with bytes to write, or completions to run, in the next poll */
     tcp_ep_t *hot[TCP_HOT]; /* read in every poll, without asking epoll */
     unsigned hots;
     uint32_t turn; /* counts the reads that brought data */
     uint64_t idle_polls, idle_since;
-    ucs_pool_t buffers, waiters;
+    ucs_pool_t buffers, waiters, landings;
 
     /* Under the helper's lock. */
     ucs_list_t connected, dials, guests;
