@@ -11,7 +11,8 @@
  * remembered. */
 #define MOST_FORMER_PEERS 4096
 
-/* How many endpoints the user has made to one worker. */
+/* How many endpoints the user has made to one worker. There is no record as long as that is a
+ * single one, and still paired. */
 typedef struct {
     ucs_hash_node_t node;
     ucs_list_t link; /* on worker->former_peers, if it has no holder */
@@ -220,13 +221,6 @@ ucs_status_t ucp_ep_pair(ucp_ep_h ep, uint64_t pair)
     return status;
 }
 
-void ucp_ep_unpair(ucp_ep_h ep)
-{
-    if (ep->is_paired)
-        ucs_hash_remove(&ep->worker->eps_by_pair, &ep->by_pair);
-    ep->is_paired = false;
-}
-
 static peer_t *find_peer(ucp_worker_h worker, uint64_t id)
 {
     ucs_hash_node_t *node = ucs_hash_find(&worker->peers_by_id, id);
@@ -249,6 +243,26 @@ static peer_t *hold_peer(ucp_worker_h worker, uint64_t id)
     }
     peer->holders++;
     return peer;
+}
+
+/* Makes the record for which an endpoint has stood so far, if it has. False if out of memory. */
+static bool record_first(ucp_ep_h ep)
+{
+    if (!ep || !ep->holds_peer || find_peer(ep->worker, ep->peer.worker))
+        return true;
+    peer_t *peer = hold_peer(ep->worker, ep->peer.worker);
+    if (peer)
+        peer->pairs = 1;
+    return peer;
+}
+
+void ucp_ep_unpair(ucp_ep_h ep)
+{
+    if (!ep->is_paired)
+        return;
+    ep->holds_peer &= record_first(ep);
+    ucs_hash_remove(&ep->worker->eps_by_pair, &ep->by_pair);
+    ep->is_paired = false;
 }
 
 void ucp_peer_release(ucp_worker_h worker, uint64_t id)
@@ -283,14 +297,14 @@ ucs_status_t ucp_ep_to_address(ucp_worker_h worker, const ucp_address_t *address
     ucs_status_t status = ucp_address_unpack(address, SIZE_MAX, &unpacked);
     if (status != UCS_OK)
         return status;
-    peer_t *peer = hold_peer(worker, unpacked.identity.worker);
-    if (!peer)
+    const uint64_t id = unpacked.identity.worker;
+    if (!record_first(find_paired(worker, id, 0)))
         return UCS_ERR_NO_MEMORY;
+    peer_t *peer = find_peer(worker, id);
 
-    is_twin &= unpacked.identity.worker == worker->identity.worker;
-    uint64_t *count = is_twin ? &worker->twins : &peer->pairs;
-    uint64_t pair = *count | (is_twin ? UCP_PAIR_TWIN : 0);
-    ucp_ep_h ep = find_paired(worker, unpacked.identity.worker, pair);
+    is_twin &= id == worker->identity.worker;
+    uint64_t pair = is_twin ? worker->twins | UCP_PAIR_TWIN : peer ? peer->pairs : 0;
+    ucp_ep_h ep = find_paired(worker, id, pair);
     if (!ep) {
         ep = ucp_ep_new(worker);
         status = ep ? ucp_ep_set_peer(ep, address, SIZE_MAX) : UCS_ERR_NO_MEMORY;
@@ -299,12 +313,13 @@ ucs_status_t ucp_ep_to_address(ucp_worker_h worker, const ucp_address_t *address
         if (status != UCS_OK && ep)
             ucp_ep_fail(ep, status);
     }
-    if (status != UCS_OK) {
-        ucp_peer_release(worker, unpacked.identity.worker);
+    if (status != UCS_OK)
         return status;
-    }
-    ++*count;
-    ep->holds_peer = true;
+    if (is_twin)
+        worker->twins++;
+    else if (peer)
+        hold_peer(worker, id)->pairs++;
+    ep->holds_peer = !is_twin;
     *result = ep;
     return UCS_OK;
 }

@@ -238,6 +238,19 @@ TEST_P(Endpoint, ForgedMessagesHarmNoOtherEndpoint)
     expect_delivery(to_b, *b);
 }
 
+TEST(FormerPeers, KeepTheirCountOfPairs)
+{
+    Node node(Settings{ { "TLS", "shm" } }), peer(Settings{ { "TLS", "shm" } });
+
+    for (uint64_t pair = 0; pair < 3; pair++) {
+        ucp_ep_h ep = node.connect(peer.address());
+        EXPECT_EQ(pair, ep->pair);
+        ucp_ep_destroy(ep);
+        ucp_worker_progress(node.worker);
+        EXPECT_EQ(0u, count_eps(node));
+    }
+}
+
 TEST(FormerPeers, AreForgottenPastALimitButNotOneWithAnEndpoint)
 {
     Node server(Settings{ { "TLS", "shm" } }), steady(Settings{ { "TLS", "shm" } });
