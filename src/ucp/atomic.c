@@ -181,7 +181,7 @@ static ucs_status_t step_atomic(ucp_request_t *request)
     const bool is_direct =
         exchange->rkey->host_view && !(direct_access(atomic) & ~exchange->rkey->access);
     const bool is_message = !is_direct && !suits_device(request);
-    const uint64_t ahead = ucs_max(ep->rma_confirmed, is_message ? ep->rma_in_line : 0);
+    const uint64_t ahead = ucs_max(ep->rma_confirmed, is_message ? ep->annex->rma_in_line : 0);
     ucs_status_t status = ucp_rma_may_run(request, ahead);
 
     if (status != UCS_OK)
@@ -204,7 +204,7 @@ static ucs_status_t step_atomic(ucp_request_t *request)
         return status;
     exchange->owed = request->data.length;
     if (request->place == UCP_PLACE_NONE && ahead == ep->rma_issued)
-        ep->rma_in_line = ahead + 1;
+        ep->annex->rma_in_line = ahead + 1;
     return UCS_OK;
 }
 

@@ -17,15 +17,28 @@ ucp_ep_h ucp_ep_new(ucp_worker_h worker)
         free(ep);
         return NULL;
     }
-    ucs_list_t *const lists[] = { &ep->waiting,     &ep->replies,         &ep->active,
-                                  &ep->stream.data, &ep->stream.receives, &ep->stream.readable,
-                                  &ep->busy,        &ep->unflushed,       &ep->copies.running };
+    ucs_list_t *const lists[] = { &ep->waiting, &ep->replies, &ep->active, &ep->busy,
+                                  &ep->unflushed };
     for (size_t i = 0; i < ucs_static_array_size(lists); i++)
         ucs_list_init(lists[i]);
     ep->worker = worker;
     ucp_flow_open(ep);
     ucs_list_append(&worker->eps, &ep->all);
     return ep;
+}
+
+ucp_annex_t *ucp_ep_add_annex(ucp_ep_h ep)
+{
+    ucp_annex_t *annex = calloc(1, sizeof *annex);
+
+    if (!annex)
+        return NULL;
+    ucs_list_t *const lists[] = { &annex->stream.data, &annex->stream.receives,
+                                  &annex->stream.readable, &annex->copies.running, &annex->held };
+    for (size_t i = 0; i < ucs_static_array_size(lists); i++)
+        ucs_list_init(lists[i]);
+    annex->ep = ep;
+    return ep->annex = annex;
 }
 
 void ucp_ep_set_handler(ucp_ep_h ep, const ucp_ep_params_t *params)
@@ -43,8 +56,9 @@ void ucp_ep_claim(ucp_ep_h ep, const ucp_ep_params_t *params)
     ep->err_mode = ucp_param(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode,
                              UCP_ERR_HANDLING_MODE_NONE);
     ucp_ep_set_handler(ep, params);
-    if (!ep->name && ucp_param(params, UCP_EP_PARAM_FIELD_NAME, name, NULL))
-        ep->name = strndup(params->name, UCP_ENTITY_NAME_MAX);
+    if (ucp_param(params, UCP_EP_PARAM_FIELD_NAME, name, NULL) && ucp_ep_annex(ep) &&
+        !ep->annex->name)
+        ep->annex->name = strndup(params->name, UCP_ENTITY_NAME_MAX);
     ucp_stream_update_readable(ep);
     ucp_ep_schedule(ep);
 }
@@ -172,25 +186,32 @@ static unsigned tear_down(ucp_ep_h ep, bool with_callbacks)
     return lost + end_requests(ep, &ep->active, with_callbacks);
 }
 
-static void destroy(ucp_ep_h ep)
+static void free_annex(ucp_annex_t *annex)
 {
-    ucs_list_for_each_safe (link, &ep->stream.receives)
+    ucs_list_for_each_safe (link, &annex->stream.receives)
         ucp_request_abandon(ucs_container_of(link, ucp_request_t, link));
-    ucs_list_for_each_safe (link, &ep->stream.data) {
-        ucp_flow_take(ep->worker, ucs_container_of(link, ucp_stored_t, link));
+    ucs_list_for_each_safe (link, &annex->stream.data) {
+        ucp_flow_take(annex->ep->worker, ucs_container_of(link, ucp_stored_t, link));
         ucp_stored_free(ucs_container_of(link, ucp_stored_t, link));
     }
+    ucs_list_remove(&annex->stream.readable);
+    free(annex->name);
+    free(annex);
+}
+
+static void destroy(ucp_ep_h ep)
+{
+    if (ep->annex)
+        free_annex(ep->annex);
     ucp_ep_unpair(ep);
     if (ep->holds_peer)
         ucp_peer_release(ep->worker, ep->peer.worker);
     ucs_idmap_remove(&ep->worker->ep_ids, ep->id);
-    ucs_list_remove(&ep->stream.readable);
     ucs_list_remove(&ep->unflushed);
     ucs_list_remove(&ep->busy);
     ucs_list_remove(&ep->all);
     ucp_call_free(ep->call);
     free(ep->address);
-    free(ep->name);
     free(ep);
 }
 
@@ -211,7 +232,7 @@ void ucp_ep_discard_all(ucp_worker_h worker)
 static bool is_wanted(const struct ucp_ep *ep)
 {
     return ep->is_owned || ep->is_exposed ||
-           (ep->is_paired && !ep->is_leaving && !ucs_list_is_empty(&ep->stream.data));
+           (ep->is_paired && !ep->is_leaving && ucp_ep_has_stream_data(ep));
 }
 
 static bool is_idle(const struct ucp_ep *ep)

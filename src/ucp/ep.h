@@ -18,6 +18,34 @@
 #define UCP_PAIR_TWIN (1ull << 62)
 #define UCP_PAIR_UNIQUE (1ull << 63)
 
+/* What an endpoint that carries only tags and active messages in host memory does without. */
+typedef struct ucp_annex {
+    ucp_ep_h ep;
+    struct {
+        ucs_list_t data, receives; /* at least one is empty */
+        ucs_list_t readable;       /* on worker->readable_eps */
+    } stream;
+
+    /* These count as `rma_issued` does. */
+    uint64_t rma_fenced;
+    uint64_t rma_served; /* as of the last operation that went as a message */
+    /* Those up to this that are not confirmed are atomics in messages. The target applies these in
+     * order, so a fence between them need not wait. */
+    uint64_t rma_in_line;
+    uint64_t fences; /* worker->fences as of the last one-sided operation */
+    struct {
+        ucs_list_t running;
+        uint64_t started, ended;
+        unsigned lent;                 /* those that run on buffers which the peer lent */
+        unsigned row;                  /* short sends from GPU memory since the last progress */
+        struct ucs_gpu_batch *landing; /* the latest part of the peer's put, or NULL */
+    } copies;                          /* that a GPU makes for direct transfers; see gpu.h */
+
+    ucs_list_t held;  /* on the budget's list while the answer to the peer is put off; see flow.h */
+    uint64_t stalled; /* the time of progress calls since one of its messages was taken */
+    char *name;       /* if the user gave one */
+} ucp_annex_t;
+
 struct ucp_ep {
     ucp_worker_h worker;
     uct_ep_t *link;      /* what we send on; NULL until first needed, and after failure */
@@ -30,47 +58,32 @@ struct ucp_ep {
     ucs_status_t status;
     /* Counts our long messages. The peer's put it back, so above 0 they go only our way. */
     int16_t streak;
-    ucp_err_handling_mode_t err_mode;
+    unsigned open_offers;       /* our requests in UCP_ROLE_OFFERS */
     ucp_config_entry_t *config; /* NULL while the peer is unknown */
-    size_t open_offers;         /* our requests in UCP_ROLE_OFFERS */
     uct_ep_t *crossed;          /* the peer's connection, if that is a second one */
+    ucp_annex_t *annex;         /* NULL until ucp_ep_annex() */
 
     struct {
         ucp_request_t *request; /* the message that is arriving in pieces goes to one of these */
         ucp_stored_t *stored;
         void (*when_stored)(ucp_ep_h ep, ucp_stored_t *stored); /* if set, we own `stored` */
     } incoming;
-    struct {
-        ucs_list_t data, receives; /* at least one is empty */
-        ucs_list_t readable;       /* on worker->readable_eps */
-    } stream;
 
     /* One-sided operations that do not take effect at once, counted from the start. */
-    uint64_t rma_issued, rma_confirmed, rma_fenced;
-    uint64_t rma_served; /* the count as of the last one that went as a message */
-    /* Those up to this that are not confirmed are atomics in messages. The target applies these in
-     * order, so a fence between them need not wait. */
-    uint64_t rma_in_line;
-    uint64_t fences;        /* worker->fences as of the last one-sided operation */
+    uint64_t rma_issued, rma_confirmed;
+    ucp_rkey_h *kept_rkeys; /* latest first; NULL until the peer sends one */
     ucs_status_t rma_error; /* of the peer's operations here, for its next flush */
     ucs_status_t unheard;   /* of one of ours that nobody watched, for our next flush */
-    ucp_rkey_h *kept_rkeys; /* latest first; NULL until the peer sends one */
-    struct {
-        ucs_list_t running;
-        uint64_t started, ended;
-        unsigned lent;                 /* those that run on buffers which the peer lent */
-        unsigned row;                  /* short sends from GPU memory since the last progress */
-        struct ucs_gpu_batch *landing; /* the latest part of the peer's put, or NULL */
-    } copies;                          /* that a GPU makes for direct transfers; see gpu.h */
 
     bool is_owned;   /* by a user, who has not closed it */
     bool is_exposed; /* a user has seen it as a reply endpoint, and may keep it */
     bool is_leaving; /* closed, and the goodbye is not sent yet */
     bool has_peer_left;
     bool is_paired;
-    bool holds_peer;   /* it came from ucp_ep_to_address() */
+    bool holds_peer;   /* it came from ucp_ep_to_address(), and is no twin */
     bool has_reported; /* its failure, to the handler */
     bool has_logged;
+    ucp_err_handling_mode_t err_mode;
     ucp_err_handler_cb_t err_handler;
     void *user_data; /* also the handler's argument */
     uint64_t id, pair;
@@ -79,13 +92,13 @@ struct ucp_ep {
     ucp_conn_request_h call; /* if it came about through a listener */
     ucs_hash_node_t by_pair;
     ucs_list_t all, busy, unflushed; /* on the worker's lists */
-    char *name;                      /* if the user gave one */
 };
 
 /* --- ep.c: life and death --- */
 
 /* An endpoint with no peer and no owner; its operations wait. NULL if out of memory. */
 ucp_ep_h ucp_ep_new(ucp_worker_h worker);
+ucp_annex_t *ucp_ep_add_annex(ucp_ep_h ep) __attribute__((cold));
 /* Makes the user its owner. */
 void ucp_ep_claim(ucp_ep_h ep, const ucp_ep_params_t *params);
 /* Takes the error handler and the user's data, where they are given. */
@@ -101,6 +114,17 @@ void ucp_ep_schedule(ucp_ep_h ep);
 /* Retries, says goodbye, tears down or frees, as is due. Returns the number of events. */
 unsigned ucp_ep_tend(ucp_ep_h ep);
 void ucp_ep_discard_all(ucp_worker_h worker);
+
+/* It lasts as long as the endpoint. NULL if out of memory. */
+UCS_INLINE ucp_annex_t *ucp_ep_annex(ucp_ep_h ep)
+{
+    return ucs_likely(ep->annex) ? ep->annex : ucp_ep_add_annex(ep);
+}
+
+UCS_INLINE bool ucp_ep_has_stream_data(const struct ucp_ep *ep)
+{
+    return ep->annex && !ucs_list_is_empty(&ep->annex->stream.data);
+}
 
 /* Copies a header out of a message, which must be at least that long; else it refuses the peer. */
 UCS_INLINE bool ucp_header_read(ucp_ep_h ep, void *header, size_t size, const void *message,
@@ -265,7 +289,8 @@ UCS_INLINE void ucp_ep_mark_unflushed(ucp_ep_h ep)
 ucs_status_t ucp_flush_step(ucp_request_t *request);
 /* For a flush that has learnt of those. */
 void ucp_flush_confirm(ucp_request_t *request);
-/* Call before each one-sided operation. Gives the count that must be confirmed before it runs. */
+/* Call before each one-sided operation, once there is an annex. Gives the count that must be
+ * confirmed before it runs. */
 uint64_t ucp_ep_honour_fence(ucp_ep_h ep);
 
 /* --- stream.c --- */

@@ -26,7 +26,6 @@ static void take_window(ucp_flow_t *flow, size_t window)
 void ucp_flow_open(ucp_ep_h ep)
 {
     take_window(&ep->flow, LEAST_WINDOW);
-    ucs_list_init(&ep->flow.held);
 }
 
 void ucp_flow_run_low(ucp_ep_h ep)
@@ -98,7 +97,8 @@ static void set_granted(ucp_ep_h ep, size_t window)
 
 void ucp_flow_close(ucp_ep_h ep)
 {
-    ucs_list_detach(&ep->flow.held);
+    if (ep->annex)
+        ucs_list_detach(&ep->annex->held);
     set_granted(ep, 0);
 }
 
@@ -117,7 +117,7 @@ static void grant(ucp_ep_h ep)
 static void grant_all(ucp_budget_t *budget)
 {
     while (!ucs_list_is_empty(&budget->held))
-        grant(ucs_list_first(&budget->held, struct ucp_ep, flow.held));
+        grant(ucs_list_first(&budget->held, ucp_annex_t, held)->ep);
 }
 
 static void ring(ucs_alarm_t *alarm, uint64_t now)
@@ -149,14 +149,15 @@ static void on_want(void *owner, const void *message, size_t length)
     if (!ucp_header_read(ep, &want, sizeof want, message, length))
         return;
     ep->flow.is_blocked = want;
-    ep->flow.stalled = 0;
+    if (ep->annex)
+        ep->annex->stalled = 0;
     if (ep->flow.is_blocked)
         return;
     if (ucp_budget_used(ep->worker) <= budget->limit || ep->flow.stored < LEAST_WINDOW ||
-        (ucs_list_is_empty(&budget->held) && !look_again(budget)))
+        !ucp_ep_annex(ep) || (ucs_list_is_empty(&budget->held) && !look_again(budget)))
         grant(ep);
     else
-        ucs_list_move(&budget->held, &ep->flow.held);
+        ucs_list_move(&budget->held, &ep->annex->held);
 }
 
 static void double_limit(ucp_worker_h worker, const struct ucp_ep *ep)
@@ -184,11 +185,11 @@ void ucp_budget_attend(ucp_worker_h worker)
         return;
     uint64_t pause = ucs_now() - budget->last_look;
     ucs_list_for_each (link, &budget->held) {
-        ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, flow.held);
-        ep->flow.stalled += ep->flow.is_blocked ? ucs_min(pause, MOST_PAUSE) : 0;
+        ucp_annex_t *annex = ucs_container_of(link, ucp_annex_t, held);
+        annex->stalled += annex->ep->flow.is_blocked ? ucs_min(pause, MOST_PAUSE) : 0;
         /* The first period began before the sender was blocked. */
-        if (ep->flow.stalled >= PATIENCE + LOOK_PERIOD) {
-            double_limit(worker, ep);
+        if (annex->stalled >= PATIENCE + LOOK_PERIOD) {
+            double_limit(worker, annex->ep);
             return;
         }
     }
@@ -218,14 +219,16 @@ void ucp_flow_take(ucp_worker_h worker, const ucp_stored_t *message)
     if (ep) {
         ep->flow.offers -= message->form == UCP_FORM_OFFER;
         ep->flow.stored -= cost;
-        ep->flow.stalled = 0;
     }
     budget->stored -= cost;
     if (ucs_likely(ucs_list_is_empty(&budget->held)))
         return;
+    const bool is_held = ep && ep->annex && !ucs_list_is_empty(&ep->annex->held);
+    if (is_held)
+        ep->annex->stalled = 0;
     if (ucp_budget_used(worker) <= budget->limit)
         grant_all(budget);
-    else if (ep && !ucs_list_is_empty(&ep->flow.held) && ep->flow.stored < LEAST_WINDOW)
+    else if (is_held && ep->flow.stored < LEAST_WINDOW)
         grant(ep);
 }
 

@@ -16,22 +16,21 @@
 
 /* An endpoint's part. */
 typedef struct ucp_flow {
-    int64_t credit;  /* until the sender asks, or once it has, until it stops */
-    size_t reserve;  /* the second half of the window */
-    size_t withheld; /* requests that have stepped aside */
+    int64_t credit;    /* until the sender asks, or once it has, until it stops */
+    unsigned reserve;  /* the second half of the window */
+    unsigned withheld; /* requests that have stepped aside */
     bool has_asked, is_spent;
 
-    bool is_blocked;        /* the peer has said that sends wait for its next window */
-    size_t stored, granted; /* the peer's messages here, and its window */
-    size_t offers;          /* how many of those are a rendezvous */
-    ucs_list_t held;        /* on the budget's list while its answer is put off */
-    uint64_t stalled;       /* the time of progress calls since one of its messages was taken */
+    bool is_blocked;  /* the peer has said that sends wait for its next window */
+    unsigned granted; /* its window */
+    size_t stored;    /* its messages here */
+    size_t offers;    /* how many of those are a rendezvous */
 } ucp_flow_t;
 
 /* A worker's part. */
 typedef struct ucp_budget {
     size_t limit, stored, granted;
-    ucs_list_t held;
+    ucs_list_t held;   /* endpoints' annexes */
     ucs_alarm_t alarm; /* rings while senders are held; opened for the first */
     uint64_t last_look;
     bool has_doubled;

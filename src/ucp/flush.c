@@ -35,7 +35,7 @@ static ucs_status_t step_ask(ucp_request_t *request)
 
 static ucs_status_t step_settled(ucp_request_t *request)
 {
-    if (request->ep->rma_served <= request->ep->rma_confirmed)
+    if (request->ep->annex->rma_served <= request->ep->rma_confirmed)
         ucp_flush_confirm(request);
     return step_ask(request);
 }
@@ -90,17 +90,17 @@ static ucs_status_t start_flush(ucp_request_t *request, bool may_wait)
 
 uint64_t ucp_ep_honour_fence(ucp_ep_h ep)
 {
-    if (ep->fences != ep->worker->fences && ep->rma_issued > ep->rma_confirmed) {
+    if (ep->annex->fences != ep->worker->fences && ep->rma_issued > ep->rma_confirmed) {
         ucp_request_t *request = ucp_request_new_internal(ep, ucp_flush_step);
-        ep->rma_fenced = ep->rma_issued;
+        ep->annex->rma_fenced = ep->rma_issued;
         if (request) {
             request->exchange.rma_mark = ep->rma_issued;
             request->exchange.is_fence = true;
             ucp_request_launch(request, UCP_IN_ORDER);
         }
     }
-    ep->fences = ep->worker->fences;
-    return ep->rma_fenced;
+    ep->annex->fences = ep->worker->fences;
+    return ep->annex->rma_fenced;
 }
 
 ucs_status_t ucp_worker_fence(ucp_worker_h worker)

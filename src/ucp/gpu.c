@@ -24,7 +24,7 @@
 #define SHORT_COPY (4 << 20)
 
 typedef struct {
-    ucs_list_t link;        /* on ep->copies.running */
+    ucs_list_t link;        /* on ep->annex->copies.running */
     ucs_gpu_batch_t *batch; /* the last copy that has it returns it */
     ucs_memory_t gpu;
     bool is_last;
@@ -145,10 +145,10 @@ bool ucp_gpu_seat_send(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
 
-    if (request->data.length > SHORT_SEND)
+    if (request->data.length > SHORT_SEND || !ucp_ep_annex(ep))
         return false;
     ucp_ep_schedule(ep);
-    return (++ep->copies.row > PROMPT_SENDS || !ucs_list_is_empty(&ep->waiting)) &&
+    return (++ep->annex->copies.row > PROMPT_SENDS || !ucs_list_is_empty(&ep->waiting)) &&
            ucp_room_enter(request, UCP_ROOM_EAGER, request->data.length, true);
 }
 
@@ -198,9 +198,9 @@ void ucp_gpu_warn_if_slow(const ucp_request_t *request, size_t length)
 /* The latest copy, if its batch takes another on this GPU. */
 static copy_t *joinable(ucp_ep_h ep, ucs_memory_t gpu)
 {
-    if (ucs_list_is_empty(&ep->copies.running))
+    if (ucs_list_is_empty(&ep->annex->copies.running))
         return NULL;
-    copy_t *latest = ucs_container_of(ep->copies.running.prev, copy_t, link);
+    copy_t *latest = ucs_container_of(ep->annex->copies.running.prev, copy_t, link);
     return latest->batch->unsealed && latest->gpu.device == gpu.device &&
                    latest->gpu.ordinal == gpu.ordinal
                ? latest
@@ -211,6 +211,8 @@ ucs_status_t ucp_gpu_copy(ucp_request_t *request, ucs_memory_t gpu, void *to, co
                           size_t length, bool is_lent)
 {
     ucp_ep_h ep = request->ep;
+    if (!ucp_ep_annex(ep))
+        return UCS_ERR_NO_MEMORY;
     copy_t *copy = malloc(sizeof *copy), *joined = length < SHORT_COPY ? joinable(ep, gpu) : NULL;
     ucs_gpu_batch_t *batch = joined ? joined->batch : NULL;
     ucs_status_t status = !copy    ? UCS_ERR_NO_MEMORY
@@ -229,10 +231,10 @@ ucs_status_t ucp_gpu_copy(ucp_request_t *request, ucs_memory_t gpu, void *to, co
     if (length >= SHORT_COPY || batch->unsealed == BATCH_COPIES)
         ucs_gpu_batch_seal(batch);
     *copy = (copy_t){ { 0 }, batch, gpu, true, request, is_lent };
-    ucs_list_append(&ep->copies.running, &copy->link);
-    ep->copies.started++;
+    ucs_list_append(&ep->annex->copies.running, &copy->link);
+    ep->annex->copies.started++;
     ep->worker->has_gpu_copies = true;
-    ep->copies.lent += is_lent;
+    ep->annex->copies.lent += is_lent;
     request->exchange.transfers++;
     ucp_ep_schedule(ep);
     return UCS_OK;
@@ -240,16 +242,18 @@ ucs_status_t ucp_gpu_copy(ucp_request_t *request, ucs_memory_t gpu, void *to, co
 
 static ucs_status_t finish_landing(ucp_ep_h ep)
 {
-    ucs_gpu_batch_t *batch = ep->copies.landing;
+    ucs_gpu_batch_t *batch = ep->annex->copies.landing;
     ucs_status_t status = batch ? ucs_gpu_batch_wait(batch) : UCS_OK;
 
     ucs_gpu_batch_return(batch);
-    ep->copies.landing = NULL;
+    ep->annex->copies.landing = NULL;
     return status;
 }
 
 ucs_status_t ucp_gpu_land(ucp_ep_h ep, const ucp_iter_t *place, const void *from, bool is_last)
 {
+    if (!ucp_ep_annex(ep))
+        return UCS_ERR_NO_MEMORY;
     ucs_gpu_batch_t *batch = NULL;
     size_t length = place->length;
     ucs_status_t status = is_last || length > UCS_GPU_ROOM
@@ -263,7 +267,7 @@ ucs_status_t ucp_gpu_land(ucp_ep_h ep, const ucp_iter_t *place, const void *from
     }
     ucs_status_t earlier = finish_landing(ep);
 
-    ep->copies.landing = batch;
+    ep->annex->copies.landing = batch;
     return status == UCS_OK ? earlier : status;
 }
 
@@ -272,8 +276,8 @@ static ucp_request_t *end_copy(ucp_ep_h ep, copy_t *copy, ucs_status_t status)
     ucp_request_t *request = copy->request;
 
     ucs_list_remove(&copy->link);
-    ep->copies.ended++;
-    ep->copies.lent -= copy->is_lent;
+    ep->annex->copies.ended++;
+    ep->annex->copies.lent -= copy->is_lent;
     ucp_request_note(request, status);
     if (copy->is_lent && !ucp_ep_give_back(ep))
         ucp_request_note(request, UCS_ERR_CONNECTION_RESET);
@@ -287,12 +291,14 @@ static ucp_request_t *end_copy(ucp_ep_h ep, copy_t *copy, ucs_status_t status)
 /* One batch at a time, so that a stream's next messages come while its mapping is still in use. */
 unsigned ucp_gpu_poll(ucp_ep_h ep)
 {
-    ucs_list_t *running = &ep->copies.running;
+    if (!ep->annex)
+        return 0;
+    ucs_list_t *running = &ep->annex->copies.running;
     unsigned ended = 0;
 
     /* A row goes on through a progress call, if as many more sends come before each. */
-    ep->copies.row = ep->copies.row >= 2 * PROMPT_SENDS ? PROMPT_SENDS : 0;
-    if (ep->copies.row)
+    ep->annex->copies.row = ep->annex->copies.row >= 2 * PROMPT_SENDS ? PROMPT_SENDS : 0;
+    if (ep->annex->copies.row)
         ucp_ep_schedule(ep);
     if (ucs_list_is_empty(running))
         return 0;
@@ -314,14 +320,18 @@ unsigned ucp_gpu_poll(ucp_ep_h ep)
 
 bool ucp_gpu_holds_up(ucp_request_t *flush)
 {
+    const ucp_annex_t *annex = flush->ep->annex;
+
     if (!flush->exchange.end)
-        flush->exchange.end = flush->ep->copies.started + 1;
-    return flush->ep->copies.ended + 1 < flush->exchange.end;
+        flush->exchange.end = (annex ? annex->copies.started : 0) + 1;
+    return annex && annex->copies.ended + 1 < flush->exchange.end;
 }
 
 static void wait_for_all(ucp_ep_h ep)
 {
-    ucs_list_for_each (link, &ep->copies.running) {
+    if (!ep->annex)
+        return;
+    ucs_list_for_each (link, &ep->annex->copies.running) {
         const copy_t *copy = ucs_container_of(link, copy_t, link);
         ucp_request_note(copy->request, ucs_gpu_batch_wait(copy->batch));
     }
@@ -336,8 +346,10 @@ void ucp_gpu_fence(ucp_worker_h worker)
 
 void ucp_gpu_discard(ucp_ep_h ep)
 {
+    if (!ep->annex)
+        return;
     finish_landing(ep);
     wait_for_all(ep);
-    ucs_list_for_each_safe (link, &ep->copies.running)
+    ucs_list_for_each_safe (link, &ep->annex->copies.running)
         end_copy(ep, ucs_container_of(link, copy_t, link), UCS_OK);
 }

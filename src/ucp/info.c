@@ -125,7 +125,7 @@ void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
     if (!ep || !stream)
         return;
     ucp_worker_lock(ep->worker);
-    ucp_name_set(name, ep->name, ep);
+    ucp_name_set(name, ep->annex ? ep->annex->name : NULL, ep);
     ucs_strbuf_add(&text, "#\n# UCP endpoint '%s'\n#\n", name);
     if (ep->config)
         ep_config_print(ep, &text);
@@ -209,7 +209,7 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
 
     ucp_worker_lock(ep->worker);
     if (attr->field_mask & UCP_EP_ATTR_FIELD_NAME)
-        ucp_name_set(attr->name, ep->name, ep);
+        ucp_name_set(attr->name, ep->annex ? ep->annex->name : NULL, ep);
     if (attr->field_mask & UCP_EP_ATTR_FIELD_USER_DATA)
         attr->user_data = ep->user_data;
     if (attr->field_mask & UCP_EP_ATTR_FIELD_TRANSPORTS)

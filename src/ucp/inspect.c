@@ -89,23 +89,26 @@ static const char *state_of(const ucs_report_t *report, const struct ucp_ep *ep)
 static void describe_ep(ucs_report_t *report, const ucs_list_t *link)
 {
     const struct ucp_ep *live = ucs_container_of(link, struct ucp_ep, all);
-    const ucs_list_t *const lists[] = { &live->active, &live->waiting, &live->replies,
-                                        &live->stream.receives };
+    const ucs_list_t *const lists[] = { &live->active, &live->waiting, &live->replies };
     uct_identity_t own;
     struct ucp_ep ep;
+    const ucs_list_t *held = NULL;
 
     if (!ucs_report_read(report, &ep, live, sizeof ep) ||
         !ucs_report_member(report, &own, ep.worker, identity))
         return;
+    const bool has_annex = ep.annex && ucs_report_member(report, &held, ep.annex, held.next);
     ucs_strbuf_add(&report->text,
                    "  peer pid %u on %s host (%s): %lu messages sent, %lu one-sided operations "
                    "unconfirmed, %zu bytes of its messages waiting%s\n",
                    ep.peer.pid, ep.peer.host == own.host ? "this" : "another",
                    state_of(report, &ep), ep.messages, ep.rma_issued - ep.rma_confirmed,
-                   ep.flow.stored,
-                   ep.flow.held.next == &live->flow.held ? "" : "; it is held back");
+                   ep.flow.stored, has_annex && held != &ep.annex->held ? "; it is held back" : "");
     for (size_t i = 0; i < ucs_static_array_size(lists); i++)
         ucs_report_list(report, lists[i], MOST_REQUESTS, "    ", describe_request);
+    if (has_annex)
+        ucs_report_list(report, &ep.annex->stream.receives, MOST_REQUESTS, "    ",
+                        describe_request);
 }
 
 void ucp_worker_describe(ucs_report_t *report, const ucs_subject_t *subject)

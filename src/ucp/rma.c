@@ -15,6 +15,8 @@ ucs_status_t ucp_rma_start(ucp_request_t *request, ucp_ep_h ep, ucp_rkey_h rkey,
     ucs_status_t status = ucp_rkey_check(rkey, address, length, access);
     if (status != UCS_OK)
         return status;
+    if (!ucp_ep_annex(ep))
+        return UCS_ERR_NO_MEMORY;
 
     ucp_request_bind(request, ep, step);
     request->exchange.is_one_sided = true;
@@ -25,9 +27,9 @@ ucs_status_t ucp_rma_start(ucp_request_t *request, ucp_ep_h ep, ucp_rkey_h rkey,
     request->exchange.rma_mark = ucp_ep_honour_fence(ep);
 
     /* A copy that a GPU makes ends without the peer. */
-    uint64_t copies = ep->copies.started;
+    uint64_t copies = ep->annex->copies.started;
     status = ucp_request_start(request, UCP_OVERTAKING);
-    if ((status == UCS_INPROGRESS && copies == ep->copies.started) ||
+    if ((status == UCS_INPROGRESS && copies == ep->annex->copies.started) ||
         request->exchange.is_unconfirmed) {
         request->rma_number = ++ep->rma_issued;
         ucp_ep_mark_unflushed(ep);

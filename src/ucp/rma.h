@@ -33,7 +33,7 @@ UCS_INLINE ucs_status_t ucp_rma_may_run(const ucp_request_t *request, uint64_t a
 UCS_INLINE void ucp_rma_needs_target(ucp_request_t *request, bool is_answered)
 {
     request->exchange.is_unconfirmed |= !is_answered;
-    request->ep->rma_served = request->ep->rma_issued + (request->place == UCP_PLACE_NONE);
+    request->ep->annex->rma_served = request->ep->rma_issued + (request->place == UCP_PLACE_NONE);
 }
 
 #endif

@@ -13,10 +13,12 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t cou
 
 void ucp_stream_update_readable(ucp_ep_h ep)
 {
-    if (!ep->is_owned || ucs_list_is_empty(&ep->stream.data))
-        ucs_list_detach(&ep->stream.readable);
-    else if (ucs_list_is_empty(&ep->stream.readable))
-        ucs_list_append(&ep->worker->readable_eps, &ep->stream.readable);
+    if (!ep->annex)
+        return;
+    if (!ep->is_owned || ucs_list_is_empty(&ep->annex->stream.data))
+        ucs_list_detach(&ep->annex->stream.readable);
+    else if (ucs_list_is_empty(&ep->annex->stream.readable))
+        ucs_list_append(&ep->worker->readable_eps, &ep->annex->stream.readable);
 }
 
 unsigned ucp_stream_cancel(ucp_ep_h ep, ucs_status_t status)
@@ -24,7 +26,10 @@ unsigned ucp_stream_cancel(ucp_ep_h ep, ucs_status_t status)
     unsigned count = 0;
     ucs_list_t cancelled;
 
-    for (ucs_list_take_all(&cancelled, &ep->stream.receives); !ucs_list_is_empty(&cancelled);) {
+    if (!ep->annex)
+        return 0;
+    for (ucs_list_take_all(&cancelled, &ep->annex->stream.receives);
+         !ucs_list_is_empty(&cancelled);) {
         ucp_request_t *request = ucs_list_first(&cancelled, ucp_request_t, link);
         ucs_list_remove(&request->link);
         ucp_request_complete(request, status);
@@ -60,7 +65,7 @@ static size_t count_stored(ucp_ep_h ep, size_t enough)
 {
     size_t count = 0;
 
-    ucs_list_for_each (link, &ep->stream.data) {
+    ucs_list_for_each (link, &ep->annex->stream.data) {
         if (count >= enough)
             break;
         count += ucs_container_of(link, ucp_stored_t, link)->size;
@@ -71,7 +76,7 @@ static size_t count_stored(ucp_ep_h ep, size_t enough)
 static void fill_from_store(ucp_ep_h ep, ucp_request_t *request, size_t size)
 {
     while (request->info.length < size && request->result == UCS_OK) {
-        ucp_stored_t *piece = ucs_list_first(&ep->stream.data, ucp_stored_t, link);
+        ucp_stored_t *piece = ucs_list_first(&ep->annex->stream.data, ucp_stored_t, link);
         // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see a freed piece leave the list
         size_t taken = ucs_min((size_t)piece->size, size - request->info.length);
 
@@ -100,7 +105,9 @@ static size_t unit_of(const ucp_request_t *request, const ucp_request_param_t *p
 
 static ucs_status_t post(ucp_ep_h ep, ucp_request_t *request, bool may_wait)
 {
-    bool is_first = ucs_list_is_empty(&ep->stream.receives);
+    if (!ucp_ep_annex(ep))
+        return UCS_ERR_NO_MEMORY;
+    bool is_first = ucs_list_is_empty(&ep->annex->stream.receives);
     size_t size = is_first ? share_of(request, count_stored(ep, request->data.length)) : 0;
 
     if (!may_wait && ep->status == UCS_OK && !(is_first && may_end_at(request, size)))
@@ -112,7 +119,7 @@ static ucs_status_t post(ucp_ep_h ep, ucp_request_t *request, bool may_wait)
     if (ucp_ep_connect(ep) != UCS_OK && ep->status != UCS_OK)
         return ucp_ep_refuse_request(ep);
     request->place = UCP_PLACE_POSTED;
-    ucs_list_append(&ep->stream.receives, &request->link);
+    ucs_list_append(&ep->annex->stream.receives, &request->link);
     return UCS_INPROGRESS;
 }
 
@@ -149,8 +156,8 @@ ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
 
     ucp_worker_lock(ep->worker);
     ucs_status_ptr_t answer = UCS_STATUS_PTR(ep->status);
-    if (!ucs_list_is_empty(&ep->stream.data)) {
-        ucp_stored_t *piece = ucs_list_first(&ep->stream.data, ucp_stored_t, link);
+    if (ucp_ep_has_stream_data(ep)) {
+        ucp_stored_t *piece = ucs_list_first(&ep->annex->stream.data, ucp_stored_t, link);
         ucs_list_move(&ep->worker->kept_messages, &piece->link);
         ucp_flow_take(ep->worker, piece);
         ucp_stream_update_readable(ep);
@@ -177,8 +184,8 @@ ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_e
         return ucp_null_argument(__func__);
     ucp_worker_lock(worker);
     while (count < max_eps && !ucs_list_is_empty(&worker->readable_eps)) {
-        ucp_ep_h ep = ucs_list_first(&worker->readable_eps, struct ucp_ep, stream.readable);
-        ucs_list_detach(&ep->stream.readable);
+        ucp_ep_h ep = ucs_list_first(&worker->readable_eps, ucp_annex_t, stream.readable)->ep;
+        ucs_list_detach(&ep->annex->stream.readable);
         if (ep->is_owned)
             poll_eps[count++] = (ucp_stream_poll_ep_t){ ep, ep->user_data };
     }
@@ -191,8 +198,12 @@ static void arrive(ucp_ep_h ep, const ucp_arrival_t *arrival)
 {
     ucp_arrival_t rest = *arrival;
 
-    while (!ucs_list_is_empty(&ep->stream.receives)) {
-        ucp_request_t *request = ucs_list_first(&ep->stream.receives, ucp_request_t, link);
+    if (!ucp_ep_annex(ep)) {
+        ucp_store_refuse(ep, rest.size);
+        return;
+    }
+    while (!ucs_list_is_empty(&ep->annex->stream.receives)) {
+        ucp_request_t *request = ucs_list_first(&ep->annex->stream.receives, ucp_request_t, link);
         size_t taken = share_of(request, rest.size);
         fill(request, rest.body, taken);
         rest.body += taken;
@@ -205,7 +216,7 @@ static void arrive(ucp_ep_h ep, const ucp_arrival_t *arrival)
 
     ucp_stored_t *piece = rest.size ? ucp_store(ep, &rest, 1) : NULL;
     if (piece) {
-        ucs_list_append(&ep->stream.data, &piece->link);
+        ucs_list_append(&ep->annex->stream.data, &piece->link);
         ucp_flow_keep(ep, piece);
         ucp_stream_update_readable(ep);
     }

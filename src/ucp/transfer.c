@@ -66,7 +66,7 @@ bool ucp_ep_give_back(ucp_ep_h ep)
     const uct_transport_t *transport = lender->transport;
 
     return !transport->borrow ||
-           (ep->copies.lent ? transport->borrow : transport->give_back)(lender);
+           (ep->annex && ep->annex->copies.lent ? transport->borrow : transport->give_back)(lender);
 }
 
 static ucs_status_t copy_lent_piece(ucp_request_t *request, uct_transfer_t *piece, bool writes)

@@ -55,6 +55,17 @@ TEST_P(Endpoint, OneToItselfWorks)
     EXPECT_OK(wait(ucp_disconnect_nb(ep)));
 }
 
+TEST_P(Endpoint, OneThatCarriesOnlyTagsHasNoAnnexAndNoRecordOfItsPeer)
+{
+    expect_delivery(to_b, *b);
+    expect_delivery(to_b, *b, 3000000);
+    EXPECT_OK(wait(ucp_ep_flush_nbx(to_b, &kNoParams)));
+    for (ucp_ep_h ep : { to_a, to_b }) {
+        EXPECT_EQ(nullptr, ep->annex);
+        EXPECT_EQ(0u, ep->worker->peers_by_id.count);
+    }
+}
+
 TEST_P(Endpoint, SmallSendsCompleteWhileThePeerMakesNoProgress)
 {
     Op send;
