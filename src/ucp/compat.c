@@ -1,6 +1,6 @@
 /* The calls of ucp_compat.h, each over its current form. The older callbacks take a prefix of the
  * arguments of today's, so they are called through the same pointer. */
-#include "ucp/ep.h"
+#include "ucp/rma.h"
 #include "ucs/log.h"
 
 #include <sched.h>
@@ -248,12 +248,20 @@ ucs_status_ptr_t ucp_get_nb(ucp_ep_h ep, void *buffer, size_t length, uint64_t r
 ucs_status_t ucp_put_nbi(ucp_ep_h ep, const void *buffer, size_t length, uint64_t remote_addr,
                          ucp_rkey_h rkey)
 {
+    ucs_status_t status;
+
+    if (ucp_rma_start_unwatched(ep, buffer, length, remote_addr, rkey, true, &status))
+        return status;
     return forget(ucp_put_nbx(ep, buffer, length, remote_addr, rkey, NO_PARAMS));
 }
 
 ucs_status_t ucp_get_nbi(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
                          ucp_rkey_h rkey)
 {
+    ucs_status_t status;
+
+    if (ucp_rma_start_unwatched(ep, buffer, length, remote_addr, rkey, false, &status))
+        return status;
     return forget(ucp_get_nbx(ep, buffer, length, remote_addr, rkey, NO_PARAMS));
 }
 

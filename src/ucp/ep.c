@@ -179,6 +179,7 @@ static unsigned tear_down(ucp_ep_h ep, bool with_callbacks)
     ucp_call_hang_up(ep->call);
     ucp_flow_close(ep);
     unsigned lost = ucp_receive_interrupt(ep) + (ep->flow.offers > 0);
+    lost += ep->annex && ep->annex->unwatched.count;
     ucp_rkey_forget_kept(ep);
 
     lost += end_requests(ep, &ep->replies, with_callbacks);

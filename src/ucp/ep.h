@@ -34,6 +34,10 @@ typedef struct ucp_annex {
     uint64_t rma_in_line;
     uint64_t fences; /* worker->fences as of the last one-sided operation */
     struct {
+        uct_completion_t completion;
+        uint64_t count;
+    } unwatched; /* puts and gets without a request, the oldest that are not confirmed */
+    struct {
         ucs_list_t running;
         uint64_t started, ended;
         unsigned lent;                 /* those that run on buffers which the peer lent */

@@ -214,6 +214,63 @@ ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t r
     return access_memory(ep, buffer, count, remote_addr, rkey, param, false);
 }
 
+/* They end in order. After an error the count falls short, so that the next flush is no shortcut.
+ */
+static void end_unwatched(uct_completion_t *completion, ucs_status_t status)
+{
+    ucp_annex_t *annex = ucs_container_of(completion, ucp_annex_t, unwatched.completion);
+
+    annex->unwatched.count--;
+    if (status == UCS_OK)
+        annex->ep->rma_confirmed++;
+    else
+        annex->ep->unheard = status;
+}
+
+static bool may_go_unwatched(ucp_ep_h ep, const uct_transfer_t *transfer, ucp_rkey_h rkey,
+                             bool writes)
+{
+    const ucp_annex_t *annex = ep->annex;
+
+    if (!annex || !ep->link || ep->status != UCS_OK || ep->worker->is_armed ||
+        ep->rma_issued != ep->rma_confirmed + annex->unwatched.count ||
+        annex->fences != ep->worker->fences || annex->rma_fenced > ep->rma_confirmed ||
+        ucp_access_for(writes) & ~rkey->access || !ucp_rkey_is_of(rkey, ep) ||
+        !ucp_region_holds(&rkey->region, transfer->address, transfer->length))
+        return false;
+    const ucp_select_key_t plain = { .op = writes ? UCP_OP_PUT : UCP_OP_GET, .pieces = 1 };
+    ucp_config_entry_t *config = ucp_rkey_config_for(rkey, ep);
+    const ucp_choice_t *choice = config ? ucp_select(config, plain, transfer->length) : NULL;
+
+    return choice && choice->variant == UCP_VARIANT_RMA_DIRECT && choice->lane == UCT_CMA;
+}
+
+bool ucp_rma_start_unwatched(ucp_ep_h ep, const void *buffer, size_t length, uint64_t address,
+                             ucp_rkey_h rkey, bool writes, ucs_status_t *status)
+{
+    if (!ep || !rkey || rkey->host_view || !buffer || !length || length > UCT_MESSAGE_MIN ||
+        !ucp_is_host(ep->worker->context, buffer, &(ucp_request_param_t){ 0 }, true))
+        return false;
+    uct_transfer_t transfer = { (void *)buffer, length, .address = address, .id = rkey->id };
+
+    ucp_worker_lock(ep->worker);
+    *status = UCS_ERR_UNSUPPORTED;
+    if (may_go_unwatched(ep, &transfer, rkey, writes)) {
+        uct_completion_t *completion = &ep->annex->unwatched.completion;
+        completion->done = end_unwatched;
+        *status = (writes ? uct_cma.put : uct_cma.get)(ep->link, &transfer, completion);
+    }
+    if (*status == UCS_INPROGRESS) {
+        ep->annex->unwatched.count++;
+        ep->rma_issued++;
+        ucp_ep_mark_unflushed(ep);
+    }
+    if (!UCS_STATUS_IS_ERR(*status))
+        ep->worker->traffic[UCT_CMA].direct_bytes += length;
+    ucp_worker_unlock(ep->worker);
+    return *status != UCS_ERR_UNSUPPORTED && *status != UCS_ERR_NO_RESOURCE;
+}
+
 static void take_put(ucp_ep_h ep, const void *message, size_t length, bool is_last)
 {
     const ucp_place_t *payload = (const ucp_place_t *)message + 1;

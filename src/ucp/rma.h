@@ -20,6 +20,11 @@ UCS_INLINE char *ucp_rma_view(const struct ucp_ep *ep, const struct ucp_rkey *rk
 ucs_status_t ucp_rma_start(ucp_request_t *request, ucp_ep_h ep, ucp_rkey_h rkey, uint64_t address,
                            size_t length, unsigned access, ucp_step_t step);
 
+/* For a put or get that only a flush will wait for: does it without a request, if it is short and
+ * goes by cma. False if it has done nothing; else `status` is the call's. */
+bool ucp_rma_start_unwatched(ucp_ep_h ep, const void *buffer, size_t length, uint64_t address,
+                             ucp_rkey_h rkey, bool writes, ucs_status_t *status);
+
 /* `ahead` counts the operations that this one cannot overtake. Anything but UCS_OK is the step's
  * result. Only now is the peer sure to be known. */
 UCS_INLINE ucs_status_t ucp_rma_may_run(const ucp_request_t *request, uint64_t ahead)

@@ -242,7 +242,8 @@ struct uct_transport {
 
     /* Complete when the local buffer is free, or filled. Messages committed after that arrive
      * after the data. UCS_ERR_UNSUPPORTED: nothing goes this way to this peer; take another.
-     * Of a transfer with an id it may take only the front, and cuts `length` to that. */
+     * Of a transfer with an id that is longer than UCT_MESSAGE_MIN it may take only the front, and
+     * cuts `length` to that. Those of cma complete in order. */
     ucs_status_t (*put)(uct_ep_t *ep, uct_transfer_t *transfer, uct_completion_t *completion);
     ucs_status_t (*get)(uct_ep_t *ep, uct_transfer_t *transfer, uct_completion_t *completion);
     /* Adds `value` to the peer's 64-bit word, or with `compare` swaps it in if the word equals

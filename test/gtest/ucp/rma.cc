@@ -4,7 +4,9 @@
 #include "common/cma.h"
 
 extern "C" {
+#include "ucp/ep.h"
 #include "ucp/memory.h"
+#include "ucp/peer.h"
 }
 
 #include <atomic>
@@ -119,6 +121,52 @@ TEST_P(Rma, ManyPutsAndGetsInARowReachATargetThatPolls)
                 ASSERT_TRUE(bytes == in.read()) << i;
             }
         }
+}
+
+/* A long put, which has a request, comes between the short ones of each second round. */
+TEST_P(Rma, AFlushCoversPutsAndGetsThatNobodyWatches)
+{
+    const size_t piece = 200, length = 64 * piece;
+    Target target(*b, to_b, false, 2 * length);
+    ucp_rkey_h rkey = target.rkey.get();
+
+    for (unsigned round = 0; round < 20; round++) {
+        const Bytes bytes = pattern(length, round);
+        Bytes got(length);
+        for (size_t at = 0; at < length; at += piece) {
+            ASSERT_GE(ucp_put_nbi(to_b, &bytes[at], piece, target.mapped.at(at), rkey), UCS_OK);
+            if (round % 2 && at == length / 2) {
+                ASSERT_GE(ucp_put_nbi(to_b, &bytes[0], length, target.mapped.at(length), rkey), 0);
+            }
+        }
+        ASSERT_OK(wait(ucp_worker_flush_nbx(a->worker, &kNoParams)));
+        ASSERT_TRUE(std::equal(bytes.begin(), bytes.end(), target.own.begin())) << round;
+        for (size_t at = 0; at < length; at += piece)
+            ASSERT_GE(ucp_get_nbi(to_b, &got[at], piece, target.mapped.at(at), rkey), UCS_OK);
+        ASSERT_OK(wait(ucp_ep_flush_nbx(to_b, &kNoParams)));
+        ASSERT_TRUE(bytes == got) << round;
+        ASSERT_EQ(to_b->rma_issued, to_b->rma_confirmed);
+    }
+}
+
+TEST_P(Rma, AShortPutThatNobodyWatchesNeedsNoRequestAndItsErrorReachesTheFlush)
+{
+    uint64_t word = 0;
+    const uint64_t one = 1;
+    auto mapped = std::make_unique<Mapped>(*b, sizeof word, &word);
+    Rkey rkey = unpack(to_b, mapped->key());
+    auto put = [&] { return ucp_put_nbi(to_b, &one, 8, uintptr_t(&word), rkey.get()); };
+
+    if (!(to_b->config->ep.lanes & UCS_BIT(UCT_CMA)))
+        GTEST_SKIP() << "only cma does that";
+    EXPECT_GE(put(), UCS_OK);
+    EXPECT_OK(wait(ucp_ep_flush_nbx(to_b, &kNoParams)));
+    ASSERT_TRUE(eventually([&] { return put() == UCS_INPROGRESS; }));
+    EXPECT_TRUE(ucs_list_is_empty(&to_b->active));
+    mapped.reset();
+    ucp_worker_catch_up(b->worker);
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, wait(ucp_ep_flush_nbx(to_b, &kNoParams)));
+    EXPECT_OK(wait(ucp_ep_flush_nbx(to_b, &kNoParams)));
 }
 
 TEST_P(Rma, EveryAtomicWorksAtBothWidths)
