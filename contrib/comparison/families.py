@@ -197,8 +197,7 @@ def mpi_hosts(plan: Plan) -> Iterator[Benchmark]:
     options, sizes = f"-c {calls} -b unchanged -l {LONG}", plan.sizes(8 * MIB, 1)
     for hosts, each in (2, 1), (2, 2), (4, 2):
         benchmark = plan.collectives(hosts * each, f"{hosts} hosts of {each}", options, sizes)
-        floor = benchmark.floor if benchmark.ranks == 2 else ""
-        yield benchmark._replace(hosts=hosts, least_cpus=hosts * each, floor=floor)
+        yield benchmark._replace(hosts=hosts, least_cpus=hosts * each)
 
 
 def start(plan: Plan) -> Iterator[Benchmark]:

@@ -1,7 +1,7 @@
 # What contrib/compare runs beside the two perftests. It builds the MPI programs itself.
 TESTS += test/bench/compare.sh
 EXTRA_DIST += test/bench/compare.sh test/bench/mpi_messages.c test/bench/mpi_bench.h \
-	test/bench/mpi_call.h test/bench/mpi_bare.h
+	test/bench/mpi_call.h test/bench/mpi_bare.h test/bench/mpi_pipes.h test/bench/mpi_hosts.h
 
 check_PROGRAMS += ucp_patterns
 ucp_patterns_SOURCES = $(perf_sources) src/tools/perf/link.c test/bench/ucp_patterns.c \

@@ -104,6 +104,24 @@ collective_floors() {
     same "$(grep -c 'floor=' "$scratch/out/cells.csv")" 53
 }
 
+# Only the results count, so the ranks may outnumber the CPUs.
+floors_between_hosts() {
+    PYTHONPATH=$srcdir/contrib timeout 200 python3 - "$builddir" <<'END'
+import os, subprocess, sys
+from pathlib import Path
+from comparison.families import Plan, mpi_hosts
+from comparison.machine import Installation
+from comparison.sides import Sides
+
+sides = Sides(Installation(Path(sys.argv[1]).resolve(), Path(os.environ["WEFT_PEERS"])))
+for benchmark in mpi_hosts(Plan([], False, [], 1, False)):
+    command = f"{benchmark.floor} -c all -b rewritten".replace("SIZES", "4,188,300004")
+    side = sides.floor(benchmark._replace(command=command))
+    rows = subprocess.check_output(side.command, env={**os.environ, **side.settings}, text=True)
+    assert rows.count(f",{benchmark.ranks},rewritten,") == 13 * 3, rows
+END
+}
+
 wrong_library() {
     ends 1 "${compare[@]}" mpi-shm -k messages -s 8 --only mpich \
         --env weft:OMPI_MCA_pml=ob1 --env weft:OMPI_MCA_btl=sm,self \
@@ -127,6 +145,7 @@ else
     else
         skip "floors of collectives" "they need a CPU for each rank"
     fi
+    check "floors between hosts" floors_between_hosts
     check "a side on the wrong library" wrong_library
 fi
 finish

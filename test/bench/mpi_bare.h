@@ -1,4 +1,4 @@
-/* What this machine allows a collective on private buffers, with no library in the way: no
+/* What one host allows a collective on private buffers, with no library in the way: no
  * requests, no checks, no order of addition, and all ranks know what comes. MPI only introduces
  * them to each other. */
 #ifndef BENCH_MPI_BARE_H
@@ -7,8 +7,6 @@
 #include "mpi_call.h"
 
 #include <err.h>
-#include <netdb.h>
-#include <netinet/tcp.h>
 #include <stdatomic.h>
 #include <stddef.h>
 #include <sys/prctl.h>
@@ -26,9 +24,6 @@
 /* In bytes, and then in floats. */
 enum { RING = 2 << 20, CACHED = 256 << 10, LINE = 64 };
 enum { IN_FIRST_LINE = 14, PIECE = 8 << 10, KERNEL_PIECE = 64 << 10, MOST_BARE_RANKS = 256 };
-/* Floats by which bare_open() may move the buffers on. Some of AMD's processors copy slowly between
- * nearly the same offsets in two pages, and a socket's buffers start at 0, and malloc's at 16. */
-enum { SKEW = 256 };
 
 typedef struct slot {
     _Atomic uint64_t step;
@@ -48,12 +43,13 @@ typedef struct way {
     method_t *run;
     int parts;  /* into which a block is cut at least, so that two copies overlap */
     bool swaps; /* each pair has just two slots, and a rank next writes the one that it has read */
+    bool is_binary; /* see mpi_hosts.h */
 } way_t;
 
 static struct {
     MPI_Win window;
-    desk_t *desks; /* or else a connection to the other host */
-    int connection;
+    desk_t *desks; /* one for each rank of this host */
+    int neighbours;
     uint64_t meetings, step, free_until;
     bool swaps;
     int piece, depth, lanes, stride;
@@ -294,90 +290,31 @@ static void by_kernel(const call_t *c)
     meet(c);
 }
 
-/* --- Two hosts --- */
-
-static void swap(const void *out, size_t unsent, void *in, size_t missing)
-{
-    for (size_t sent = 0, received = 0; sent < unsent || received < missing;) {
-        bool sends = sent < unsent;
-        ssize_t done = 0;
-        if (sends && (done = send(bare.connection, (const char *)out + sent,
-                                  least((int)(unsent - sent), CACHED), MSG_DONTWAIT)) > 0)
-            sent += done;
-        if (received < missing && (done = recv(bare.connection, (char *)in + received,
-                                               missing - received, MSG_DONTWAIT)) > 0)
-            received += done;
-        if (done == 0 || (done < 0 && errno != EAGAIN))
-            errx(1, "the connection failed");
-    }
-}
-
-static void meet_by_socket(const call_t *unused)
-{
-    (void)unused;
-    swap("", 1, bare.scratch, 1);
-}
-
-static void by_socket(const call_t *c)
-{
-    int other = !me, count = gives_to(c, other, me) ? c->received[other] : 0;
-    const float *own = c->input + c->sent_at[me];
-    swap(c->input + c->sent_at[other], gives_to(c, me, other) ? c->sent[other] * sizeof(float) : 0,
-         c->output + c->received_at[other], count * sizeof(float));
-    if (c->flow & SUMS)
-        add(c->output, c->output, own, count);
-    else if (gives_to(c, me, me))
-        copy(c->output + c->received_at[me], own, c->sent[me]);
-}
-
-static void connect_hosts(void)
-{
-    struct sockaddr_in address;
-    int listener = socket(AF_INET, SOCK_STREAM, 0);
-    char name[256];
-    struct addrinfo *found;
-    if (!me) {
-        gethostname(name, sizeof name);
-        if (getaddrinfo(name, NULL, &(struct addrinfo){ .ai_family = AF_INET }, &found) ||
-            bind(listener, found->ai_addr, found->ai_addrlen) || listen(listener, 1))
-            errx(1, "cannot listen at %s", name);
-        freeaddrinfo(found);
-        getsockname(listener, (struct sockaddr *)&address, &(socklen_t){ sizeof address });
-    }
-    MPI_Bcast(&address, sizeof address, MPI_BYTE, 0, WORLD);
-    bare.connection = me ? listener : accept(listener, NULL, NULL);
-    if (bare.connection < 0 ||
-        (me && connect(listener, (struct sockaddr *)&address, sizeof address)))
-        err(1, "cannot connect");
-    setsockopt(bare.connection, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-    /* It never paces. */
-    setsockopt(bare.connection, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
-}
-
 /* --- What the benchmark calls --- */
 
+/* Gives the ranks of each host their desks. */
 static void bare_open(call_t *c)
 {
     MPI_Comm host;
-    int neighbours, unit;
+    int place, unit;
     MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
-    MPI_Comm_size(host, &neighbours);
-    MPI_Comm_free(&host);
-    if (ranks < 2 || ranks > MOST_BARE_RANKS || (neighbours < ranks && ranks > 2))
-        quit(2, "mpi_collectives: -f needs 2 to %d ranks on one host, or one on each of two\n",
+    MPI_Comm_size(host, &bare.neighbours);
+    MPI_Comm_rank(host, &place);
+    int first = me, count = bare.neighbours;
+    MPI_Bcast(&first, 1, MPI_INT, 0, host);
+    MPI_Bcast(&count, 1, MPI_INT, 0, WORLD);
+    int is_odd = count != bare.neighbours || me != first + place;
+    MPI_Allreduce(MPI_IN_PLACE, &is_odd, 1, MPI_INT, MPI_LOR, WORLD);
+    if (ranks < 2 || ranks > MOST_BARE_RANKS || is_odd)
+        quit(2, "mpi_collectives: -f needs 2 to %d ranks, and on each host as many, adjacent\n",
              MOST_BARE_RANKS);
-    if (neighbours < ranks) {
-        c->input += SKEW;
-        c->output += SKEW;
-        connect_hosts();
-        return;
-    }
     char *base;
-    MPI_Aint size = (MPI_Aint)((ranks + 1) * sizeof(desk_t));
-    MPI_Win_allocate_shared(me ? 0 : size, 1, MPI_INFO_NULL, WORLD, &base, &bare.window);
+    MPI_Aint size = (MPI_Aint)((count + 1) * sizeof(desk_t));
+    MPI_Win_allocate_shared(place ? 0 : size, 1, MPI_INFO_NULL, host, &base, &bare.window);
     MPI_Win_shared_query(bare.window, 0, &size, &unit, &base);
+    MPI_Comm_free(&host);
     bare.desks = (desk_t *)(base + -(uintptr_t)base % _Alignof(desk_t));
-    desk_t *own = memset(&bare.desks[me], 0, sizeof *own);
+    desk_t *own = memset(&bare.desks[place], 0, sizeof *own);
     own->pid = getpid();
     own->input = c->input;
     own->output = c->output;
@@ -387,8 +324,6 @@ static void bare_open(call_t *c)
 
 static const way_t bare_ways[] = {
     { meet },
-    { meet_by_socket },
-    { by_socket },
     { by_kernel },
     { by_slots, 1 },
     { by_slots, 4 },
@@ -401,8 +336,6 @@ static const way_t bare_ways[] = {
 static bool suits(const call_t *c, const way_t *way)
 {
     bool is_sum = (c->flow & (SUMS | SPREADS)) == SUMS, has_root = c->flow & (FROM_ROOT | TO_ROOT);
-    if (!bare.desks)
-        return way->run == (c->flow & EMPTY ? meet_by_socket : by_socket);
     if (c->flow & EMPTY)
         return way->run == meet;
     if ((way->swaps && has_root) || (way->parts > 1 && (!has_root || c->block <= 512)))

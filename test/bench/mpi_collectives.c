@@ -1,7 +1,7 @@
 /* Times and checks MPI's collectives with plain MPI calls, so that it builds with any mpicc:
  *   mpicc -O3 -o mpi_collectives mpi_collectives.c
  * contrib/compare runs it on Weft and on its peers. */
-#include "mpi_bare.h"
+#include "mpi_hosts.h"
 
 #include <time.h>
 #include <unistd.h>
@@ -18,7 +18,7 @@ static const char usage[] =
     "                 rewritten: new input, a common start, one timed call, a check (both)\n"
     "  -t MILLISECONDS   the time for each row, or else one call (4)\n"
     "  -f             floors: the quickest of some bare methods takes the place of MPI's calls.\n"
-    "                 The ranks need a CPU each, on one host or one on each of two.\n";
+    "                 The ranks need a CPU each, and each host as many, adjacent ones.\n";
 
 typedef struct options {
     const char *collectives, *buffers;
@@ -172,8 +172,9 @@ static timing_t measure(call_t *c, bool rewrites, double seconds)
 static timing_t measure_floor(call_t *c, bool rewrites, double seconds)
 {
     timing_t best = { .calls = 0 };
-    for (int i = 0; i < COUNT(bare_ways); i++)
-        if (bare_choose(c, &bare_ways[i])) {
+    bool is_one_host = bare.neighbours == ranks;
+    for (int i = 0; i < (is_one_host ? COUNT(bare_ways) : COUNT(hosts_ways)); i++)
+        if (is_one_host ? bare_choose(c, &bare_ways[i]) : hosts_choose(c, &hosts_ways[i])) {
             timing_t timing = measure(c, rewrites, seconds);
             best = !best.calls || timing.seconds < best.seconds ? timing : best;
         }
@@ -259,6 +260,8 @@ int main(int argc, char **argv)
     }
     if (options.is_bare)
         bare_open(&call);
+    if (options.is_bare && bare.neighbours < ranks)
+        hosts_open(&call, room);
     note_libraries();
     if (me == 0)
         puts("collective,ranks,buffers,bytes,time_us,calls");
@@ -266,6 +269,7 @@ int main(int argc, char **argv)
         if (listed(options.collectives, collectives[kind].name))
             sweep(&call, kind, &options);
     bare_close();
+    free(net.memory);
     free(input);
     free(output);
     MPI_Finalize();
