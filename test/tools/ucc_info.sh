@@ -36,9 +36,9 @@ choices_follow_the_settings() {
 }
 
 simulations() {
-    shows '^allreduce +ucp_doubling +12 +49152 +196608 +196608 +12 +48$' -S -l 4096x1 -C allreduce
+    shows '^allreduce +ucp_doubling +12 +49152 +196608 +196608 +12 +48 +12$' -S -l 4096x1 -C allreduce
     same "$(info -S -l 3x5,1,2 --cyclic -m 3k -r 17 | grep -c '^[a-z]')" 16
-    UCC_TUNE=@ucp_ring shows '^allgather +ucp_ring +6 +42 +420 +420 +6 +60$' -S -l 7x1 -m 10
+    UCC_TUNE=@ucp_ring shows '^allgather +ucp_ring +6 +42 +420 +420 +6 +60 +6$' -S -l 7x1 -m 10
     refuses 1 'more than 4 GiB' -S -l 4096x1 -C alltoall -m 1M
 }
 

@@ -150,8 +150,8 @@ static ucc_status_t simulate(const options_t *options, ucc_context_h context,
     report("ranks bytes", "# Simulated: %u ranks, %zu bytes from one to another\n", layout->size,
            options->bytes);
     report_array("collectives");
-    report_text("%-16s %-13s %6s %10s %14s %14s %10s %12s\n", "# collective", "algorithm", "steps",
-                "messages", "bytes", "between_hosts", "most_sent", "most_bytes");
+    report_text("%-16s %-13s %6s %10s %14s %14s %10s %12s %6s\n", "# collective", "algorithm",
+                "steps", "messages", "bytes", "between_hosts", "most_sent", "most_bytes", "turns");
     ucc_status_t result = UCC_OK;
     ucs_for_each_bit (kind, options->kinds) {
         ucc_trial_t trial = { 1u << kind, options->bytes, options->root };
@@ -162,11 +162,12 @@ static ucc_status_t simulate(const options_t *options, ucc_context_h context,
             result = status;
             continue;
         }
-        report_row("collective algorithm steps messages bytes between_hosts most_sent most_bytes",
-                   "%-16s %-13s %6u %10" PRIu64 " %14" PRIu64 " %14" PRIu64 " %10" PRIu64
-                   " %12" PRIu64 "\n",
-                   ucc_kind_name(kind), outcome.algorithm, outcome.steps, outcome.messages,
-                   outcome.bytes, outcome.network_bytes, outcome.rank_messages, outcome.rank_bytes);
+        report_row(
+            "collective algorithm steps messages bytes between_hosts most_sent most_bytes turns",
+            "%-16s %-13s %6u %10" PRIu64 " %14" PRIu64 " %14" PRIu64 " %10" PRIu64 " %12" PRIu64
+            " %6u\n",
+            ucc_kind_name(kind), outcome.algorithm, outcome.steps, outcome.messages, outcome.bytes,
+            outcome.network_bytes, outcome.rank_messages, outcome.rank_bytes, outcome.turns);
         fflush(stdout);
     }
     report_close();

@@ -8,6 +8,7 @@
 typedef struct ucc_station {
     ucs_list_t link; /* among the ready, or alone */
     unsigned steps;  /* of the longest chain of messages that has reached it */
+    unsigned turns;  /* see ucc_outcome_t */
     uint64_t messages, bytes;
 } station_t;
 
@@ -17,7 +18,7 @@ typedef struct {
     station_t *owner;
     void *data;
     size_t length;
-    unsigned steps;
+    unsigned steps, turns;
     ucs_status_t status;
     bool sends;
 } parcel_t;
@@ -45,6 +46,7 @@ static void deliver(ucc_network_t *network, parcel_t *send, parcel_t *receive)
     receive->status = send->length == receive->length ? UCS_OK : UCS_ERR_MESSAGE_TRUNCATED;
     receive->length = send->length;
     receive->steps = send->steps + 1;
+    receive->turns = send->turns;
     send->status = UCS_OK;
     wake(network, send->owner);
     wake(network, receive->owner);
@@ -59,6 +61,7 @@ static void *post(ucc_team_t *team, unsigned receiver, ucp_tag_t tag, parcel_t c
     *parcel = contents;
     parcel->owner = station_of(team, team->rank);
     parcel->steps = parcel->owner->steps;
+    parcel->turns = parcel->owner->turns;
     parcel->status = UCS_INPROGRESS;
     uint64_t key = ucc_mix(ucc_mix(0, tag), (uintptr_t)station_of(team, receiver));
     ucs_hash_node_t *node = ucs_hash_find(&network->waiting, key);
@@ -84,8 +87,12 @@ static void *sim_send(ucc_team_t *team, unsigned to, const void *data, size_t le
     outcome->bytes += length;
     outcome->rank_messages = ucs_max(outcome->rank_messages, station->messages);
     outcome->rank_bytes = ucs_max(outcome->rank_bytes, station->bytes);
-    if (team->peers[to]->card.host != team->peers[team->rank]->card.host)
+    if (team->peers[to]->card.host != team->peers[team->rank]->card.host) {
+        outcome->network_messages++;
         outcome->network_bytes += length;
+        station->turns++;
+        outcome->turns = ucs_max(outcome->turns, station->turns);
+    }
     return post(team, to, tag, (parcel_t){ .data = (void *)data, .length = length, .sends = true });
 }
 
@@ -101,6 +108,7 @@ static ucs_status_t sim_test(void *handle, size_t *length)
     *length = parcel->length;
     if (status != UCS_INPROGRESS) {
         parcel->owner->steps = ucs_max(parcel->owner->steps, parcel->steps);
+        parcel->owner->turns = ucs_max(parcel->owner->turns, parcel->turns);
         ucs_pool_put(parcel);
     }
     return status;

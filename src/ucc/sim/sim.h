@@ -26,7 +26,8 @@ typedef struct ucc_outcome {
     unsigned steps;                     /* the longest chain of messages that wait for each other */
     uint64_t messages, bytes;           /* of all ranks */
     uint64_t rank_messages, rank_bytes; /* the most that one rank sends */
-    uint64_t network_bytes;             /* those that leave a host */
+    uint64_t network_messages, network_bytes; /* those that leave a host */
+    unsigned turns; /* the longest chain of sends between hosts, if a rank makes one at a time */
 } ucc_outcome_t;
 
 /* Runs a collective on every rank of a layout, with the library's own selection, plans and runner,
