@@ -20,7 +20,8 @@ libcore_la_SOURCES += \
 	src/ucc/sim/network.h src/ucc/sim/report.c src/ucc/sim/sim.h src/ucc/sim/trial.c \
 	src/ucc/split.c src/ucc/status.c src/ucc/steps/bruck.c src/ucc/steps/butterfly.c \
 	src/ucc/steps/carriers.c src/ucc/steps/direct.c src/ucc/steps/hierarchy.c \
-	src/ucc/steps/hierarchy.h src/ucc/steps/messages.c src/ucc/steps/messages.h \
+	src/ucc/steps/hierarchy.h src/ucc/steps/lanes.c src/ucc/steps/messages.c \
+	src/ucc/steps/messages.h \
 	src/ucc/steps/plan.h src/ucc/steps/ring.c src/ucc/steps/run.c src/ucc/steps/spread.c \
 	src/ucc/steps/steps.h src/ucc/steps/tree.c src/ucc/subteam.c src/ucc/subteam.h \
 	src/ucc/team.c src/ucc/team.h src/ucc/trace.c src/ucc/tree.h src/ucc/tune.c \

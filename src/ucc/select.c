@@ -29,6 +29,7 @@ const ucc_algorithm_t *const ucc_algorithms[] = {
     &ucc_ucp_slices,  &ucc_gpu_host,   &ucc_gpu_kernel, &ucc_shm_staged, &ucc_shm_timed,
     &ucc_ucp_ring,    &ucc_ucp_direct, &ucc_ucp_tree,   &ucc_ucp_bruck,  &ucc_ucp_doubling,
     &ucc_ucp_halving, &ucc_hierarchy,  &ucc_carriers,   &ucc_shm_tree,   &ucc_shm_empty,
+    &ucc_lanes,
 };
 
 const unsigned ucc_algorithm_count = sizeof ucc_algorithms / sizeof *ucc_algorithms;

@@ -4,6 +4,7 @@
 #include "ucc/shm/shm.h"
 #include "ucc/sim/model.h"
 #include "ucc/steps/plan.h"
+#include "ucc/steps/steps.h"
 #include "ucp/context.h"
 
 /* No choice changes beyond this. */
@@ -84,11 +85,14 @@ ucc_status_t ucc_visit_choices(ucc_context_h context, const ucc_layout_t *layout
             visit_host(host, shares, "The hierarchy within the first host",
                        UCC_COLL_TYPE_FANIN | UCC_COLL_TYPE_FANOUT | UCC_COLL_TYPE_REDUCE |
                            UCC_COLL_TYPE_REDUCE_SCATTERV | UCC_COLL_TYPE_ALLGATHERV |
-                           UCC_COLL_TYPE_GATHER | UCC_COLL_TYPE_GATHERV | UCC_COLL_TYPE_BCAST,
+                           UCC_COLL_TYPE_GATHER | UCC_COLL_TYPE_GATHERV | UCC_COLL_TYPE_BCAST |
+                           ucc_lanes.collectives,
                        visit);
-            visit_team(team->parts[UCC_PART_LEADERS], "The hierarchy among the leaders",
-                       (UCC_NO_DATA | UCC_ELEMENTWISE | UCC_COLL_TYPE_ALLGATHERV) & ~UCC_FROM_ROOT,
-                       visit);
+            visit_team(
+                team->parts[UCC_PART_LEADERS], "The hierarchy among the leaders",
+                (UCC_NO_DATA | UCC_ELEMENTWISE | UCC_COLL_TYPE_ALLGATHERV | ucc_lanes.collectives) &
+                    ~UCC_FROM_ROOT,
+                visit);
         }
     }
     ucc_model_close(&model);

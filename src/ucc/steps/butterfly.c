@@ -3,13 +3,14 @@
  * The butterfly is padded to a power of two. Each missing node is played by the rank half a
  * butterfly below it, beside that rank's own. Such a node has no input, and only passes on what it
  * is given. So any number of ranks takes log2(size) levels, and no rank has more than two nodes. */
+#include "ucc/reduce.h"
 #include "ucc/steps/plan.h"
 #include "ucc/steps/steps.h"
 
 #define CHUNK_BYTES (2 << 20)
 
 /* The areas of the scratch space, each of the call's size. */
-enum { OWN_INBOX, EXTRA_INBOX, EXTRA_VALUE, AREAS };
+enum { OWN_INBOX, EXTRA_INBOX, EXTRA_VALUE, OWN_VALUE, AREAS };
 
 static unsigned half(const ucc_shape_t *shape)
 {
@@ -33,9 +34,29 @@ static bool has_value(const ucc_shape_t *shape, unsigned node, unsigned level)
     return node >> level << level < shape->size;
 }
 
+/* The bytes of the ranks whose lowest `bits` bits are those of `node`. */
+static size_t bytes_like(const ucc_shape_t *shape, unsigned node, unsigned bits)
+{
+    unsigned mask = (1u << bits) - 1;
+    return ((shape->size + mask - (node & mask)) >> bits) * shape->largest;
+}
+
+/* A reduce-scatter sorts its blocks by the bits of their ranks, the lowest first. So each halving
+ * cuts a run in two, and the last leaves a rank its own. */
+static ucc_range_t sorted_share(const ucc_shape_t *shape, unsigned node, unsigned halvings)
+{
+    size_t offset = 0;
+    for (unsigned level = 0; level < halvings; level++)
+        if (node >> level & 1)
+            offset += bytes_like(shape, node ^ 1u << level, level + 1);
+    return (ucc_range_t){ offset, bytes_like(shape, node, halvings) };
+}
+
 /* The bytes that a node is left with after so many halvings. */
 static ucc_range_t share(const ucc_shape_t *shape, unsigned node, unsigned halvings)
 {
+    if (shape->call.kind & UCC_SCATTERS)
+        return sorted_share(shape, node, halvings);
     unsigned parts = 2 * half(shape), first = 0;
     for (unsigned level = 0; level < halvings; level++)
         first += (node >> level & 1) * (half(shape) >> level);
@@ -45,9 +66,10 @@ static ucc_range_t share(const ucc_shape_t *shape, unsigned node, unsigned halvi
 /* Where a node's value is before a level. */
 static ucc_span_t value(const ucc_shape_t *shape, unsigned node, unsigned level, ucc_range_t range)
 {
-    if (node < shape->size)
+    unsigned area = node < shape->size ? OWN_VALUE : EXTRA_VALUE;
+    if (area == OWN_VALUE && !(shape->call.kind & UCC_SCATTERS))
         return (ucc_span_t){ level ? UCC_DST : UCC_SRC, range };
-    return ucc_span(UCC_SCRATCH, EXTRA_VALUE * shape->call.bytes + range.offset, range.length);
+    return ucc_span(UCC_SCRATCH, area * shape->call.bytes + range.offset, range.length);
 }
 
 /* Four steps a level: each of the rank's nodes trades with its partner, and then each combines. */
@@ -121,10 +143,37 @@ static bool halving_step(const ucc_shape_t *shape, unsigned i, ucc_step_t *step)
     return i < 6 * shape->levels;
 }
 
+/* Sorts the blocks, halves them, and takes the one that is left. */
+static bool scatter_step(const ucc_shape_t *shape, unsigned i, ucc_step_t *step)
+{
+    unsigned last = shape->size + 4 * shape->levels, rank = i < shape->size ? i : shape->rank;
+    if (i >= shape->size && i < last) {
+        reduce_step(shape, true, i - shape->size, step);
+        return true;
+    }
+    ucc_span_t sorted = value(shape, rank, 0, share(shape, rank, shape->levels));
+    step->action = UCC_COPY;
+    step->waits = true;
+    step->source = i < last ? (ucc_span_t){ UCC_SRC, ucc_call_sent(&shape->call, rank) } : sorted;
+    step->target = i < last ? sorted : ucc_span(UCC_DST, 0, shape->largest);
+    return i <= last;
+}
+
+/* Any other reduce-scatter runs as an all-reduce. */
+static bool is_sorted(const ucc_team_t *team, const ucc_call_t *call)
+{
+    if (call->kind != UCC_COLL_TYPE_REDUCE_SCATTER || call->bytes > CHUNK_BYTES)
+        return false;
+    const ucc_kernel_t *kernel = ucc_kernel_of(team, call);
+    return kernel && !kernel->widen;
+}
+
 static size_t butterfly_scratch(const ucc_shape_t *shape)
 {
     unsigned node;
-    return (plays(shape, true, &node) ? AREAS : 1) * shape->call.bytes;
+    if (shape->call.kind & UCC_SCATTERS)
+        return AREAS * shape->call.bytes;
+    return (plays(shape, true, &node) ? EXTRA_VALUE + 1 : 1) * shape->call.bytes;
 }
 
 static double butterfly_cost(const ucc_team_t *team, const ucc_call_t *call, bool halves)
@@ -133,9 +182,11 @@ static double butterfly_cost(const ucc_team_t *team, const ucc_call_t *call, boo
         return INFINITY;
     double levels = ucc_levels(team->size), bytes = ucc_partial_bytes(team, call, UCC_ANY_PARTIALS);
     double reduced = bytes * (halves ? 1 - 1.0 / team->size : levels);
-    double waves = halves ? ucc_waves(call) : 1, padding = team->size & (team->size - 1) ? 1.5 : 1;
+    bool sorts = halves && is_sorted(team, call);
+    double waves = halves && !sorts ? ucc_waves(call) : 1;
+    double padding = team->size & (team->size - 1) ? 1.5 : 1;
     return ucc_steps_cost(team, waves * levels * ucc_chunks(bytes, CHUNK_BYTES),
-                          waves * reduced * padding, reduced);
+                          waves * reduced * padding, sorts ? reduced + bytes : reduced);
 }
 
 static double doubling_cost(const ucc_team_t *team, const ucc_call_t *call)
@@ -159,7 +210,8 @@ static ucc_status_t halving_progress(ucc_request_t *request)
 {
     static const ucc_plan_t plan = { halving_step, butterfly_scratch, CHUNK_BYTES,
                                      UCC_ANY_PARTIALS };
-    return ucc_steps_run(request, &plan);
+    static const ucc_plan_t sorted = { scatter_step, butterfly_scratch };
+    return ucc_steps_run(request, is_sorted(request->team, &request->call) ? &sorted : &plan);
 }
 
 const ucc_algorithm_t ucc_ucp_doubling = { "ucp_doubling", UCC_REDUCES & ~UCC_ROOTED,

@@ -203,8 +203,10 @@ static double carriers_cost(const ucc_team_t *team, const ucc_call_t *call)
     if (call->kind == UCC_COLL_TYPE_ALLTOALL)
         return calls +
                ucc_steps_cost(team, (hosts - 1) * carried, others * call->bytes, 3.0 * call->bytes);
-    return calls + ucc_beats_cost(beats, others * ucc_steps_cost(team, carried, piece, 0),
-                                  places * piece * team->costs.host_pass.per_byte);
+    double crossing = ucc_steps_cost(team, carried, piece / ucc_busy_lanes(team->smallest_host),
+                                     call->kind & UCC_REDUCES ? piece / 2 : 0);
+    /* The ranks that do a host's work also do the network's. */
+    return calls + beats * (others * crossing + places * piece * team->costs.host_pass.per_byte);
 }
 
 static ucc_status_t carriers_progress(ucc_request_t *request)

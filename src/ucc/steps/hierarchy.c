@@ -8,11 +8,13 @@
 
 #define ROUNDS 8
 #define LEAST_ROUND (1 << 20)
+#define LEAST_LANE (4 << 10)
 
-ucc_pace_t ucc_pace(const ucc_team_t *team, size_t bytes, unsigned root, size_t least_round)
+ucc_pace_t ucc_pace(const ucc_team_t *team, size_t bytes, unsigned root, size_t least_round,
+                    size_t least_lane)
 {
     size_t round = ucc_slice_bytes(bytes, ucs_max(ucs_min(bytes / least_round, ROUNDS), 1));
-    ucc_pace_t pace = { .lanes = ucs_max(ucs_min(round / UCC_LEAST_LANE, team->smallest_host), 1) };
+    ucc_pace_t pace = { .lanes = ucs_max(ucs_min(round / least_lane, team->smallest_host), 1) };
     pace.piece_bytes = ucc_slice_bytes(round, pace.lanes);
     pace.rounds = (unsigned)ucc_chunks(bytes, pace.piece_bytes * pace.lanes);
     unsigned place = team->adjacent ? root : 0;
@@ -26,7 +28,7 @@ ucc_pace_t ucc_pace(const ucc_team_t *team, size_t bytes, unsigned root, size_t 
 
 static ucc_pace_t pipeline_pace(const ucc_team_t *team, size_t bytes, unsigned root)
 {
-    return ucc_pace(team, bytes, root, LEAST_ROUND);
+    return ucc_pace(team, bytes, root, LEAST_ROUND, LEAST_LANE);
 }
 
 static void up(const ucc_shape_t *shape, ucc_span_t all, ucc_span_t own, ucc_step_t *step)
@@ -114,10 +116,12 @@ static size_t allgather_scratch(const ucc_shape_t *shape)
     return packs_in_place(shape) ? 0 : shape->call.bytes;
 }
 
-static double leaders_cost(const ucc_team_t *team, const ucc_call_t *call)
+double ucc_leaders_cost(const ucc_team_t *team, const ucc_call_t *call, unsigned sharers)
 {
-    const ucc_team_t *leaders = team->parts[UCC_PART_LEADERS];
-    return ucc_algorithms[ucc_select_anew(leaders, call)]->cost(leaders, call);
+    ucc_team_t leaders = *team->parts[UCC_PART_LEADERS];
+    int row = ucc_select_anew(&leaders, call);
+    leaders.costs.sharers = sharers;
+    return ucc_algorithms[row]->cost(&leaders, call);
 }
 
 static double hierarchy_cost(const ucc_team_t *team, const ucc_call_t *call)
@@ -129,8 +133,8 @@ static double hierarchy_cost(const ucc_team_t *team, const ucc_call_t *call)
     ucc_call_t piece = *call;
     if (call->kind & UCC_GATHERS) {
         piece.kind = UCC_COLL_TYPE_ALLGATHERV;
-        return ucc_pass_cost(team, (double)call->bytes / team->hosts) + leaders_cost(team, &piece) +
-               ucc_pass_cost(team, call->bytes);
+        return ucc_pass_cost(team, (double)call->bytes / team->hosts) +
+               ucc_leaders_cost(team, &piece, 1) + ucc_pass_cost(team, call->bytes);
     }
     /* Further leaders may all share one link, so they are not counted on. */
     double bytes = ucc_partial_bytes(team, call, UCC_HOST_PARTIALS);
@@ -139,8 +143,8 @@ static double hierarchy_cost(const ucc_team_t *team, const ucc_call_t *call)
     piece.kind = call->kind & UCC_SCATTERS ? UCC_COLL_TYPE_ALLREDUCE : call->kind;
     if (call->op == UCC_OP_AVG)
         piece.datatype = UCC_DT_INT8, piece.op = UCC_OP_SUM;
-    return ucc_beats_cost(bytes > piece.bytes ? bytes / piece.bytes : 1, leaders_cost(team, &piece),
-                          2 * ucc_pass_cost(team, piece.bytes));
+    return ucc_beats_cost(bytes > piece.bytes ? bytes / piece.bytes : 1,
+                          ucc_leaders_cost(team, &piece, 1), 2 * ucc_pass_cost(team, piece.bytes));
 }
 
 static ucc_status_t hierarchy_progress(ucc_request_t *request)

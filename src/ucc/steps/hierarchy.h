@@ -7,13 +7,12 @@
 
 #define UCC_HIERARCHY_CHUNK (16 << 20)
 
-/* One core does not fill a network. So from this many bytes for each, several ranks of each host
- * lead, each in a lane of its own pieces. */
-#define UCC_LEAST_LANE (32 << 10)
-
 /* Short rounds fill the pipeline sooner, and long ones need fewer messages. So there are up to
- * eight, each of at least `least_round` bytes. */
-ucc_pace_t ucc_pace(const ucc_team_t *team, size_t bytes, unsigned root, size_t least_round);
+ * eight, each of at least `least_round` bytes. One core does not fill a network, so from
+ * `least_lane` bytes for each, several ranks of each host lead, each in a lane of its own pieces.
+ */
+ucc_pace_t ucc_pace(const ucc_team_t *team, size_t bytes, unsigned root, size_t least_round,
+                    size_t least_lane);
 
 /* So many pieces of a round in DST, from that of a lane on. */
 UCS_INLINE ucc_span_t ucc_pieces(const ucc_shape_t *shape, unsigned round, unsigned lane,
@@ -68,6 +67,15 @@ UCS_INLINE double ucc_pass_cost(const ucc_team_t *team, double bytes)
 {
     return team->costs.host_pass.fixed + bytes * team->costs.host_pass.per_byte;
 }
+
+/* How many lanes' bytes cross at once: a link is taken to be twice as fast as a core. */
+UCS_INLINE unsigned ucc_busy_lanes(unsigned lanes)
+{
+    return ucs_min(lanes, 2);
+}
+
+/* The time of a call among one rank of each host, while so many such calls take turns on a link. */
+double ucc_leaders_cost(const ucc_team_t *team, const ucc_call_t *call, unsigned sharers);
 
 /* spread.c: the hierarchy's broadcast and fan-out. */
 extern const ucc_plan_t ucc_spread;

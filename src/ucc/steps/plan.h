@@ -145,6 +145,9 @@ UCS_INLINE double ucc_far_ranks(const ucc_team_t *team)
     return team->size - (team->hosts > 1 ? team->smallest_host : 1);
 }
 
+/* NULL unless the call reduces. */
+const struct ucc_kernel *ucc_kernel_of(const ucc_team_t *team, const ucc_call_t *call);
+
 /* The bytes of a call as partial results. */
 double ucc_partial_bytes(const ucc_team_t *team, const ucc_call_t *call, ucc_partials_t partials);
 
@@ -155,6 +158,7 @@ ucc_status_t ucc_steps_run(ucc_request_t *request, const ucc_plan_t *plan);
 /* The first half of a broadcast in slices: each rank gets its own. It has levels + 1 steps. */
 void ucc_tree_scatter_slices(const ucc_shape_t *shape, unsigned i, ucc_step_t *step);
 
+/* It never pairs ranks, so it connects those that ucc_watch_covers() counts on. */
 extern const ucc_plan_t ucc_bruck_allgather;
 
 #endif

@@ -180,8 +180,11 @@ static void call_part(ucc_request_t *request, runner_t *runner, const ucc_step_t
         call->op = runner->shape.call.op;
     } else if (call->kind == UCC_COLL_TYPE_GATHER) {
         call->bytes = sent * part->size;
-        call->received.length = call->received.stride = received / part->size;
     }
+    if (call->kind & UCC_SCATTERS & ~UCC_VARIES)
+        call->sent.length = call->sent.stride = sent / part->size;
+    if (call->kind & UCC_GATHERS & ~UCC_VARIES)
+        call->received.length = call->received.stride = received / part->size;
     if (call->kind == UCC_COLL_TYPE_REDUCE_SCATTERV)
         call->sent = place_blocks(runner, step, sent);
     else if (call->kind & UCC_VARIES && step->target.buffer != UCC_NOWHERE)
@@ -286,12 +289,16 @@ static bool widens(const ucc_kernel_t *kernel, ucc_partials_t partials)
            (partials == UCC_ANY_PARTIALS || (partials == UCC_HOST_PARTIALS && kernel->averages));
 }
 
+const ucc_kernel_t *ucc_kernel_of(const ucc_team_t *team, const ucc_call_t *call)
+{
+    if (!(call->kind & UCC_REDUCES))
+        return NULL;
+    return ucc_kernel_find(team->context->kernels, call->datatype >> UCC_DATATYPE_SHIFT, call->op);
+}
+
 double ucc_partial_bytes(const ucc_team_t *team, const ucc_call_t *call, ucc_partials_t partials)
 {
-    const ucc_kernel_t *kernel = NULL;
-    if (call->kind & UCC_REDUCES)
-        kernel =
-            ucc_kernel_find(team->context->kernels, call->datatype >> UCC_DATATYPE_SHIFT, call->op);
+    const ucc_kernel_t *kernel = ucc_kernel_of(team, call);
     return (double)call->bytes * (widens(kernel, partials) ? kernel->growth : 1);
 }
 

@@ -7,18 +7,19 @@
 #include "ucc/steps/hierarchy.h"
 
 #define LEAST_ROUND (256 << 10)
+#define LEAST_LANE (32 << 10)
 #define MOST_SENDERS 8
 
 /* Each host has up to `children`, and a piece goes to them from `senders` of its ranks in turn. */
 static ucc_pace_t spread_pace(const ucc_team_t *team, size_t bytes, unsigned root)
 {
-    ucc_pace_t pace = ucc_pace(team, bytes, root, LEAST_ROUND);
+    ucc_pace_t pace = ucc_pace(team, bytes, root, LEAST_ROUND, LEAST_LANE);
     if (pace.lanes * pace.rounds > 1) {
         pace.senders = 1;
         pace.children = team->hosts <= pace.rounds + 2 * ucc_levels(team->hosts) ? 1 : 2;
     } else {
         pace.senders = ucs_min(team->smallest_host, MOST_SENDERS);
-        pace.children = ucs_max(ucs_min(pace.senders, UCC_LEAST_LANE / (bytes + 1)), 2);
+        pace.children = ucs_max(ucs_min(pace.senders, LEAST_LANE / (bytes + 1)), 2);
     }
     return pace;
 }
@@ -67,8 +68,8 @@ double ucc_spread_cost(const ucc_team_t *team, const ucc_call_t *call)
     unsigned depth = 0, children = ucs_min(pace.children, team->hosts - 1);
     for (unsigned node = team->hosts - 1; node; node = (node - 1) / pace.children)
         depth++;
-    /* A link is taken to be twice as fast as a core. */
-    double round = (double)bytes / pace.rounds, byte = message->per_byte / ucs_min(pace.lanes, 2);
+    double round = (double)bytes / pace.rounds,
+           byte = message->per_byte / ucc_busy_lanes(pace.lanes);
     double hop = ucc_chunks(children, pace.senders) * message->fixed + children * round * byte;
     double chunks = call->bytes > bytes ? (double)call->bytes / UCC_HIERARCHY_CHUNK : 1;
     return chunks * ucc_beats_cost(pace.rounds + depth - 1, hop, ucc_pass_cost(team, round));

@@ -9,7 +9,7 @@
 #define UCC_HOST_PARAM UCP_OP_ATTR_FIELD_MEMORY_TYPE
 
 extern const ucc_algorithm_t ucc_ucp_slices, ucc_ucp_doubling, ucc_ucp_halving, ucc_ucp_ring,
-    ucc_ucp_direct, ucc_ucp_tree, ucc_ucp_bruck, ucc_hierarchy, ucc_carriers;
+    ucc_ucp_direct, ucc_ucp_tree, ucc_ucp_bruck, ucc_hierarchy, ucc_carriers, ucc_lanes;
 
 /* What carries a context's tagged messages: UCP, or the simulator. */
 typedef struct ucc_wire {

@@ -197,13 +197,56 @@ TEST(Simulator, FindsEachBlockToCrossOnceToEachHost)
         EXPECT_STREQ("carriers", outcome.algorithm);
         EXPECT_EQ(bytes * 8 * 3, outcome.network_bytes);
     }
-    EXPECT_STREQ("carriers", simulate(dealt(8, 4), UCC_COLL_TYPE_ALLTOALL, 4000).algorithm);
-    EXPECT_STREQ("ucp_direct", simulate(dealt(8, 4), UCC_COLL_TYPE_ALLTOALL, 40000).algorithm);
+    EXPECT_STREQ("lanes", simulate(dealt(8, 4), UCC_COLL_TYPE_ALLTOALL, 4000).algorithm);
+    EXPECT_STREQ("carriers", simulate(dealt(15, 4), UCC_COLL_TYPE_ALLTOALL, 4000).algorithm);
+    EXPECT_STREQ("ucp_direct", simulate(dealt(8, 4), UCC_COLL_TYPE_ALLTOALL, bytes).algorithm);
     Forced forced("hierarchy"); /* down a chain, and down a binary tree */
     for (unsigned hosts : { 4, 21 })
         EXPECT_EQ(
             4 * bytes * (hosts - 1),
             simulate(dealt(2 * hosts + 1, hosts), UCC_COLL_TYPE_BCAST, 4 * bytes, 6).network_bytes);
+}
+
+Hosts filled(unsigned count, unsigned each)
+{
+    Hosts hosts = dealt(count * each, count);
+    std::sort(hosts.begin(), hosts.end());
+    return hosts;
+}
+
+TEST(Simulator, FindsShortCallsToCrossInAsFewTurnsAsAmongLoneRanks)
+{
+    const unsigned kinds = UCC_ALL_KINDS & ~UCC_VARIES & ~UCC_COLL_TYPE_SCATTER;
+    for (unsigned levels : { 1, 2, 3 })
+        for (size_t bytes : { 8, 184, 388, 1000 })
+            for_each_kind(kinds, [&](unsigned kind) {
+                EXPECT_GE(levels, simulate(filled(1 << levels, 2), kind, bytes).turns)
+                    << kind << " of " << bytes;
+            });
+    for (unsigned kind : { UCC_COLL_TYPE_ALLGATHER, UCC_COLL_TYPE_REDUCE_SCATTER })
+        for (size_t bytes : { 1000, 3000 }) {
+            ucc_outcome_t outcome = simulate(filled(4, 2), kind, bytes);
+            EXPECT_STREQ("lanes", outcome.algorithm);
+            EXPECT_EQ(2u, outcome.turns);
+            EXPECT_EQ(bytes * 8 * 3, outcome.network_bytes);
+        }
+}
+
+TEST(Simulator, FindsAReduceScatterToHalveOnlyOnce)
+{
+    for (unsigned ranks : { 4, 64 }) {
+        ucc_outcome_t outcome = simulate(apart(ranks), UCC_COLL_TYPE_REDUCE_SCATTER, 184);
+        EXPECT_EQ(ucc_levels(ranks), outcome.turns);
+        EXPECT_EQ(184 * (ranks - 1), outcome.rank_bytes);
+    }
+}
+
+TEST(Simulator, FindsEachRankToCarryItsShareOfAnAllReduce)
+{
+    EXPECT_EQ(2u, simulate(filled(2, 2), UCC_COLL_TYPE_ALLREDUCE, 4000).network_messages);
+    ucc_outcome_t outcome = simulate(filled(2, 2), UCC_COLL_TYPE_ALLREDUCE, 16000);
+    EXPECT_EQ(4u, outcome.network_messages);
+    EXPECT_EQ(2 * 16000u, outcome.network_bytes);
 }
 
 TEST(Simulator, FindsShortBlocksOfARootToLeaveAHostTogether)
@@ -273,6 +316,75 @@ TEST(Carriers, TakeLongBlocksInTurns)
                 Case(hosts.size(), { kind, floats, 0, hosts.size() % 2 == 1 }, hosts).check(job);
         });
     }
+}
+
+const Hosts even[] = { filled(2, 2), filled(4, 2), dealt(9, 3), { 5, 2, 2, 7, 5, 7 } };
+
+TEST(Lanes, GiveEachRankItsBytesAndTouchNoOthers)
+{
+    Forced forced("lanes");
+    for (const Hosts &hosts : even) {
+        Job job(hosts.size(), hosts);
+        for_each_kind(ucc_lanes.collectives, [&](unsigned kind) {
+            for (size_t block : { 0, 1, 37, 1000, 12001 })
+                for (bool in_place : { false, true }) {
+                    Case call(hosts.size(), { kind, block, 0, in_place }, hosts);
+                    EXPECT_EQ("lanes", chosen(job, call));
+                    call.check(job);
+                }
+        });
+    }
+}
+
+TEST(Lanes, ReduceEveryTypeByTheOneTree)
+{
+    Forced forced("lanes");
+    for (const Hosts &hosts : { even[1], even[2] }) {
+        Job job(hosts.size(), hosts);
+        for_each_reduction([&](ucc_datatype_t type, ucc_reduction_op_t op) {
+            if (op != UCC_OP_AVG)
+                Case(hosts.size(), { UCC_COLL_TYPE_REDUCE_SCATTER, 42, 0, false, type, op }, hosts)
+                    .check(job);
+        });
+    }
+}
+
+TEST(Lanes, AreOnlyForEvenHosts)
+{
+    for_each_kind(ucc_lanes.collectives, [&](unsigned kind) {
+        EXPECT_STREQ("lanes", simulate(dealt(77, 11), kind, 700).algorithm);
+        EXPECT_STRNE("lanes", simulate(dealt(78, 11), kind, 700).algorithm);
+    });
+}
+
+/* From whom to whom. */
+std::multiset<std::pair<unsigned, unsigned>> sends;
+
+TEST(Bruck, AnswersShortMessagesOnTheirOwnConnections)
+{
+    Forced forced("ucp_bruck");
+    Job job(8, apart(8));
+    ucc_wire_t wire = ucc_wire_ucp;
+    wire.send = [](ucc_team_t *team, unsigned to, const void *data, size_t length, ucp_tag_t tag,
+                   bool waits) {
+        sends.emplace(team->rank, to);
+        return ucc_wire_ucp.send(team, to, data, length, tag, waits);
+    };
+    for (const auto &rank : job.ranks)
+        rank->context->wire = &wire;
+    for_each_kind(ucc_ucp_bruck.collectives, [&](unsigned kind) {
+        for (size_t block : { 10, 2000 }) {
+            sends.clear();
+            Case(8, { kind, block }).check(job);
+            size_t answered = 0;
+            for (auto [from, to] : sends)
+                answered += sends.count({ to, from });
+            EXPECT_EQ(24u, sends.size());
+            EXPECT_EQ(block == 10 || kind & UCC_NO_DATA ? 24u : 8u, answered) << kind;
+        }
+    });
+    for (const auto &rank : job.ranks)
+        rank->context->wire = &ucc_wire_ucp;
 }
 
 TEST(Hosts, TeamsShareTheMemoryOfLongPlans)
