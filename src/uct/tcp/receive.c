@@ -7,6 +7,9 @@
  * follow, and what is read ahead is copied. */
 #define SHORT_READS 8
 #define SHORT_READ 4096
+/* A read that waits for the next message takes a whole packet. If it left part of one, Linux would
+ * acknowledge the later ones as they arrive, which within a machine is on the sender's time. */
+#define WAITING_READ 65536
 
 UCS_INLINE bool is_landing(const tcp_ep_t *ep)
 {
@@ -152,7 +155,7 @@ static ssize_t read_ahead(tcp_ep_t *ep)
         tcp_buffer_shift(in, in->head);
     bool is_short = ep->short_reads && !in->tail;
     ssize_t length =
-        recv(ep->fd, in->data + in->tail, is_short ? SHORT_READ : TCP_BUFFER - in->tail, 0);
+        recv(ep->fd, in->data + in->tail, is_short ? WAITING_READ : TCP_BUFFER - in->tail, 0);
     if (length > 0) {
         in->tail += length;
         ep->short_reads -= is_short;

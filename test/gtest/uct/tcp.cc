@@ -217,6 +217,29 @@ TEST_F(Tcp, ALongMessageIsReadIntoItsPlaceWhileThatLasts)
     }
 }
 
+TEST_F(Tcp, TheReadAfterALongMessageTakesAWholePacket)
+{
+    const Bytes data = pattern(20000, 1);
+    Caller caller(b);
+    caller.shake_hands();
+    Link &link = b.accept();
+    link.target.assign(data.size(), 0);
+    caller.say(tcp_frame_t{ uint32_t(sizeof(uint64_t) + data.size()), Node::landing_id });
+    caller.say(uint64_t(0));
+    caller.say(data.data(), 1);
+    ASSERT_TRUE(Node::poll_until([&] { return link.target[0] == data[0]; }));
+    caller.say(data.data() + 1, data.size() - 1);
+    ASSERT_TRUE(Node::poll_until([&] { return link.landed == data.size(); }));
+
+    Bytes packet = data;
+    const tcp_frame_t frame{ uint32_t(packet.size() - sizeof frame), 1 };
+    memcpy(packet.data(), &frame, sizeof frame);
+    caller.say(packet.data(), packet.size());
+    for (int polls = 0; polls < 1000000 && !b.poll(); polls++)
+        continue;
+    EXPECT_EQ(1u, link.received.size());
+}
+
 TEST_F(Tcp, ATailIsFreeAtOnceEvenIfTheSocketTakesOnlyPart)
 {
     auto [near, far] = connected();
