@@ -10,6 +10,9 @@
  * that tcp sends it in one write. */
 #define CHUNK_BYTES (252 << 10)
 
+/* UCP sends about so many bytes without a handshake, for each nanosecond that a message takes. */
+#define EAGER_BYTES 50
+
 typedef struct {
     unsigned head, first, last; /* its ranks are `first` up to `last`; perhaps none */
 } group_t;
@@ -170,8 +173,10 @@ static double tree_cost(const ucc_team_t *team, const ucc_call_t *call)
     bool reduces = call->kind & UCC_REDUCES;
     if (reduces && !ucc_is_flat(team))
         return INFINITY;
-    return ucc_steps_cost(team, levels * ucc_chunks(bytes, CHUNK_BYTES), levels * bytes,
-                          reduces ? levels * bytes : 0);
+    /* Such chunks of a broadcast follow each other at an eighth of a message's cost. */
+    bool streams = !reduces && CHUNK_BYTES <= EAGER_BYTES * team->costs.message.fixed;
+    double chunks = ucc_chunks(bytes, streams ? 8 * CHUNK_BYTES : CHUNK_BYTES);
+    return ucc_steps_cost(team, levels * chunks, levels * bytes, reduces ? levels * bytes : 0);
 }
 
 static ucc_status_t tree_progress(ucc_request_t *request)

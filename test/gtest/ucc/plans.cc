@@ -263,6 +263,14 @@ TEST(Simulator, FindsThatARootDoesBetterOnlyToReceive)
     EXPECT_STREQ("ucp_tree", simulate({ 1, 2 }, UCC_COLL_TYPE_REDUCE, 300000).algorithm);
 }
 
+TEST(Simulator, FindsABroadcastToOneHostToNeedNoHandshake)
+{
+    ScopedEnv transports("UCX_TLS", "tcp");
+    for (size_t bytes : { 300000, 614000, 1400000 })
+        EXPECT_STREQ("ucp_tree", simulate({ 1, 2 }, UCC_COLL_TYPE_BCAST, bytes).algorithm);
+    EXPECT_STRNE("ucp_tree", simulate(apart(4), UCC_COLL_TYPE_BCAST, 1400000).algorithm);
+}
+
 TEST(Simulator, RunsTheHierarchyOnThousandsOfRanks)
 {
     for (unsigned kind : { UCC_COLL_TYPE_BARRIER, UCC_COLL_TYPE_BCAST, UCC_COLL_TYPE_REDUCE,
