@@ -110,7 +110,7 @@ static double lanes_cost(const ucc_team_t *team, const ucc_call_t *call)
     /* A copy in the cache is a quarter of a pass. Each further lane's messages delay the rest. */
     double copied = (trades ? 3.0 : 1.0) * call->bytes;
     return ucc_leaders_cost(team, &lane, sharers) + ucc_pass_cost(team, call->bytes + copied / 4) +
-           (lanes - 1) * team->costs.message.fixed / 16;
+           (lanes - 1) * team->costs.message.fixed / 12;
 }
 
 static ucc_status_t lanes_progress(ucc_request_t *request)
