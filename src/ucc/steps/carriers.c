@@ -9,7 +9,7 @@
 #include "ucc/steps/steps.h"
 
 /* The operands of a reduction should stay in a core's cache. */
-#define REDUCED_PIECE (256 << 10)
+#define REDUCED_PIECE UCC_ONE_WRITE
 #define SHARED_PIECE (1 << 20)
 
 static size_t piece_bytes(ucc_coll_type_t kind, size_t largest)

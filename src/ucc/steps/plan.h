@@ -10,6 +10,9 @@
 #define UCC_ALLGATHERS (UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV)
 #define UCC_REDUCE_SCATTERS (UCC_REDUCES & UCC_SCATTERS)
 
+/* What tcp sends in one write, and a core keeps in its cache. */
+#define UCC_ONE_WRITE (252 << 10)
+
 /* How a plan that tells hosts apart cuts a chunk; see hierarchy.h. */
 typedef struct ucc_pace {
     size_t piece_bytes;

@@ -6,9 +6,8 @@
 #include "ucc/steps/plan.h"
 #include "ucc/steps/steps.h"
 
-/* Short enough that a parent works on one, in its cache, while the next is on its way, and
- * that tcp sends it in one write. */
-#define CHUNK_BYTES (252 << 10)
+/* A parent works on one while the next is on its way. */
+#define CHUNK_BYTES UCC_ONE_WRITE
 
 /* UCP sends about so many bytes without a handshake, for each nanosecond that a message takes. */
 #define EAGER_BYTES 50

@@ -241,6 +241,12 @@ TEST(Simulator, FindsAReduceScatterToHalveOnlyOnce)
     }
 }
 
+TEST(Simulator, FindsEachCarriedSumToFitOneWrite)
+{
+    EXPECT_EQ(2u, simulate(filled(2, 2), UCC_COLL_TYPE_REDUCE_SCATTER, 2 * 252 << 10).turns);
+    EXPECT_EQ(3u, simulate(filled(2, 2), UCC_COLL_TYPE_REDUCE_SCATTER, 512 << 10).turns);
+}
+
 TEST(Simulator, FindsEachRankToCarryItsShareOfAnAllReduce)
 {
     EXPECT_EQ(2u, simulate(filled(2, 2), UCC_COLL_TYPE_ALLREDUCE, 4000).network_messages);
