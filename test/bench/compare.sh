@@ -106,7 +106,7 @@ collective_floors() {
 
 # Only the results count, so the ranks may outnumber the CPUs.
 floors_between_hosts() {
-    PYTHONPATH=$srcdir/contrib timeout 200 python3 - "$builddir" <<'END'
+    WEFT_TEST_ISOLATED='' PYTHONPATH=$srcdir/contrib timeout 200 python3 - "$builddir" <<'END'
 import os, subprocess, sys
 from pathlib import Path
 from comparison.families import Plan, mpi_hosts
