@@ -240,6 +240,7 @@ def ucp_gpu(plan: Plan) -> Iterator[Benchmark]:
     yield run("registered", f"{tests} -m cuda -z", sizes)
     yield run("long", f"{tests} -m cuda -n 4", plan.sizes(GIB, 64 * MIB + 1))
     yield run("from the host", f"{tests} -m host,cuda", few)
+    yield run("to the host", f"{tests} -m cuda,host", few)
     yield run("remote memory", "-t ucp_put_bw,ucp_get -m cuda", few)
 
 
