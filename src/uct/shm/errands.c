@@ -11,12 +11,7 @@
 enum {
     MOST_IN_RING = RING_MAX_MESSAGE - 64,
     MOST_PIECE = MOST_IN_RING / UCS_CACHE_LINE * UCS_CACHE_LINE,
-    /* Where the ring is not quick: between these lengths, an errand pays only in a stream. A get's
-     * lines travel twice. */
-    MOST_LONE_PUT = 2048,
-    MOST_LONE_GET = 512,
     LEAST_LONE_SHARED = 32768,
-    MOST_PUT_IN_RING = 18432, /* in two pieces */
     MOST_BY_TURNS = 131072,
 
     MAX_RUN = 16, /* errands that the peer does under one lock */
@@ -29,6 +24,21 @@ enum {
 };
 
 #define PATIENCE (5 * UCS_USEC)
+
+/* Lengths are of a get, and of a put. A get's lines travel twice. */
+typedef struct {
+    size_t most_lone[2]; /* from here to LEAST_LONE_SHARED, an errand pays only in a stream */
+    size_t most_in_pieces[2];
+    bool waits_for_room; /* in a full ring, rather than have the kernel copy */
+} limits_t;
+
+static const limits_t *limits_of(const shm_ep_t *ep)
+{
+    static const limits_t slow = { { 512, 2048 }, { MOST_IN_RING, 18432 }, false };
+    static const limits_t quick = { { SIZE_MAX, SIZE_MAX }, { SIZE_MAX, SIZE_MAX }, true };
+
+    return ep->iface->overwrites ? &quick : &slow;
+}
 
 /* The data follows, or a half_t. All but a put with its data is answered here: a status in place of
  * the address, and then a zero region. For that put `passed` will do, which spares the line. */
@@ -188,8 +198,7 @@ static bool pays(shm_ep_t *ep, size_t length, bool writes)
 {
     const bool is_stream = !ucs_list_is_empty(&ep->errands.open);
 
-    if (ep->iface->overwrites || length <= (writes ? MOST_LONE_PUT : MOST_LONE_GET) ||
-        length >= LEAST_LONE_SHARED)
+    if (length <= limits_of(ep)->most_lone[writes] || length >= LEAST_LONE_SHARED)
         return true;
     if (is_stream)
         ep->errands.lone = 0;
@@ -276,7 +285,7 @@ static ucs_status_t post_piece(shm_ep_t *ep, uct_transfer_t *transfer, bool writ
         transfer->length = piece.length;
         return end_with(errand, completion);
     }
-    return ep->iface->overwrites && !ucs_list_is_empty(&ep->errands.open)
+    return limits_of(ep)->waits_for_room && !ucs_list_is_empty(&ep->errands.open)
                ? UCS_ERR_NO_RESOURCE
                : cma_copy(ep, transfer, writes);
 }
@@ -322,7 +331,7 @@ ucs_status_t shm_errand_or_copy(shm_ep_t *ep, uct_transfer_t *transfer, bool wri
         return cma_copy(ep, transfer, writes);
     if (!peer_polls(ep) || !pays(ep, transfer->length, writes))
         return copy_alone(ep, transfer, writes);
-    if (ep->iface->overwrites || transfer->length <= (writes ? MOST_PUT_IN_RING : MOST_IN_RING))
+    if (transfer->length <= limits_of(ep)->most_in_pieces[writes])
         return post_piece(ep, transfer, writes, completion);
     if (!takes_turns(ep, transfer))
         return share(ep, transfer, to_middle(transfer), writes, completion);
