@@ -81,6 +81,8 @@ static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned
     }
     ep->iface->idle_polls = ep->iface->unanswered = ep->iface->answers = 0;
     (is_overwritten ? ring_claim_end : ring_claim_ahead)(&ep->writer, size);
+    if (ep->iface->burst > 1 && size <= RING_CLAIM_AHEAD / 2)
+        ring_claim_again(&ep->writer, size);
     return ep->peer_sleeps ? wake_peer(ep) : UCS_OK;
 }
 
@@ -92,6 +94,8 @@ UCS_INLINE ucs_status_t commit_short(shm_ep_t *ep, unsigned id, size_t length, b
     iface->idle_polls = iface->unanswered = 0;
     iface->answers /= 2;
     ring_claim_ahead(&ep->writer, UCS_CACHE_LINE);
+    if (iface->burst > 1)
+        ring_claim_again(&ep->writer, UCS_CACHE_LINE);
     return ucs_unlikely(ep->peer_sleeps) ? wake_peer(ep) : UCS_OK;
 }
 

@@ -182,8 +182,17 @@ UCS_INLINE void ring_claim_ahead(const ring_writer_t *writer, size_t size)
         ucs_cache_claim(&writer->data[from % RING_SIZE], size);
 }
 
-/* The same where whole lines are better not fetched. If the next record is as long, it ends in a
- * part of one line, and another holds the mark after it. */
+/* A reader that has caught up with a stream has fetched past its end, which undid those claims. So
+ * the lines that are to be written a record or two later are claimed once more. */
+UCS_INLINE void ring_claim_again(const ring_writer_t *writer, size_t size)
+{
+    const size_t lead = ucs_min(2 * size, 4 * UCS_CACHE_LINE);
+
+    ucs_cache_claim(&writer->data[(writer->position + lead) % RING_SIZE], size);
+}
+
+/* ring_claim_ahead() where whole lines are better not fetched. If the next record is as long, it
+ * ends in a part of one line, and another holds the mark after it. */
 UCS_INLINE void ring_claim_end(const ring_writer_t *writer, size_t size)
 {
     const uint64_t end = writer->position + ucs_align_up(size, UCS_CACHE_LINE);
