@@ -33,7 +33,8 @@ bool shm_make_room(shm_ep_t *ep, size_t length)
     shm_iface_t *iface = ep->iface;
     const bool was_long = ep->writer.is_long;
     const bool may_stream = !iface->answers && (was_long || iface->long_rings < LONG_RINGS);
-    const bool has_room = ep->state == SHM_OPEN && ring_make_room(&ep->writer, length, may_stream);
+    const bool has_room =
+        ep->state == SHM_OPEN && ring_make_room(&ep->writer, length, may_stream, iface->answers);
 
     iface->long_rings += ep->writer.is_long - was_long;
     shm_errands_collect(ep);

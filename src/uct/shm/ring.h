@@ -7,6 +7,7 @@
  *
  * A stream of long records is half as fast again in a large ring, but each page that was ever used
  * stays in memory. So at a fork, a quarter of the way round, all other traffic turns back.
+ * Short answers, of which few are ever under way, turn back much sooner.
  * And the first lap is only a porch, which shares its page with the rest of the connection. */
 #ifndef UCT_SHM_RING_H
 #define UCT_SHM_RING_H
@@ -19,6 +20,7 @@
 enum {
     RING_SIZE = 1 << 19,
     RING_FORK = RING_SIZE / 4,
+    RING_EARLY_FORK = RING_FORK / 4,
     RING_PORCH = 1408,
     RING_MAX_MESSAGE = 16384 - 8,
     RING_ALIGN = 32, /* so that a small record never straddles two cache lines */
@@ -132,9 +134,10 @@ UCS_INLINE bool ring_fits(const ring_writer_t *writer, size_t length)
     return ring_after(writer->position, length, true) < writer->limit;
 }
 
-/* For a record that does not fit: looks for room, and passes the fork. Unless it `may_stream`, it
+/* For a record that does not fit: looks for room, and passes a fork. Unless it `may_stream`, it
  * turns back there whenever it can. */
-UCS_INLINE bool ring_make_room(ring_writer_t *writer, size_t length, bool may_stream)
+UCS_INLINE bool ring_make_room(ring_writer_t *writer, size_t length, bool may_stream,
+                               bool is_answer)
 {
     if (!writer->lap) {
         writer->lap = RING_SIZE;
@@ -142,21 +145,26 @@ UCS_INLINE bool ring_make_room(ring_writer_t *writer, size_t length, bool may_st
         writer->data = writer->laps->data;
     }
     ring_refresh(writer);
-    uint64_t after = ring_after(writer->position, length, true);
-    if (after >= writer->lap + RING_FORK && after < writer->room) {
+    const bool may_turn = ring_after(writer->lap + RING_SIZE, length, true) < writer->room;
+    const bool turns_early = may_turn && is_answer && length < RING_STREAM_LENGTH;
+    const uint64_t after = ring_after(writer->position, length, true);
+    if (after >= writer->lap + (turns_early ? RING_EARLY_FORK : RING_FORK) &&
+        after < writer->room) {
         uint64_t now = ucs_now();
         bool streams =
             may_stream && length >= RING_STREAM_LENGTH && now - writer->fork_time < RING_STREAM_LAP;
         writer->fork_time = now;
         writer->lap += RING_SIZE;
-        if (!streams && ring_after(writer->lap, length, true) < writer->room) {
+        if (!streams && may_turn) {
             ring_publish(writer, 0, RING_TURN, writer->lap);
             ucs_cache_claim(writer->data, RING_CLAIM_AHEAD);
         } else {
             writer->is_long = true;
         }
     }
-    writer->limit = ucs_min(writer->room, writer->lap + RING_FORK);
+    const bool is_early =
+        ring_after(writer->position, length, true) < writer->lap + RING_EARLY_FORK;
+    writer->limit = ucs_min(writer->room, writer->lap + (is_early ? RING_EARLY_FORK : RING_FORK));
     return ring_fits(writer, length);
 }
 

@@ -180,6 +180,34 @@ TEST_P(Peers, ShortMessagesKeepToASmallPartOfTheRing)
     EXPECT_LE(highest - lowest, 128u << 10);
 }
 
+TEST(Shm, ShortAnswersKeepToEightPagesOfTheRingAndABurstStillGoesThrough)
+{
+    Node a(UCT_SHM), b(UCT_SHM);
+    Link &near = a.connect(b.address()), &far = b.accept();
+    uintptr_t lowest = UINTPTR_MAX, highest = 0;
+
+    for (int i = 0; i < 3000; i++) {
+        const Message message = { 3, pattern(i % 200, i) };
+        const auto place = (uintptr_t)a.transport->reserve(near.ep, message.data.size());
+        lowest = i < 100 ? lowest : std::min(lowest, place); /* past the porch */
+        highest = std::max(highest, place);
+        ASSERT_OK(near.try_send(message));
+        ASSERT_TRUE(eventually([&] { return b.poll(), !far.received.empty(); }));
+        ASSERT_EQ(message.data, far.received.back().data);
+        ASSERT_OK(far.try_send(pong));
+        ASSERT_TRUE(eventually([&] { return a.poll(), !near.received.empty(); }));
+        far.received.clear();
+        near.received.clear();
+    }
+    EXPECT_LE(highest - lowest, 32u << 10);
+
+    size_t sent = 0;
+    while (near.try_send(ping) == UCS_OK)
+        sent++;
+    EXPECT_GT(sent, 10000u);
+    EXPECT_TRUE(eventually([&] { return b.poll(), far.received.size() == sent; }));
+}
+
 TEST_P(Peers, AnAnswerOfOneCacheLineLiesInOneThoughAShortOneComesFirst)
 {
     if (GetParam() != UCT_SHM)
