@@ -136,22 +136,27 @@ UCS_INLINE bool only_confirms(const shm_ep_t *ep)
  * record can miss the cache. */
 static __attribute__((noinline)) unsigned drain(shm_ep_t *ep)
 {
-    const uct_upcalls_t *upcalls = ep->iface->base.upcalls;
-    const unsigned budget = !ep->iface->unanswered && ep->iface->idle_polls ? 1 : POLL_BUDGET;
-    const shm_ep_t *last = ep->iface->last;
+    shm_iface_t *iface = ep->iface;
+    const uct_upcalls_t *upcalls = iface->base.upcalls;
+    const size_t ahead = iface->unanswered >= POLL_BUDGET ? RING_READ_AHEAD : 0;
+    unsigned budget = POLL_BUDGET, count = 0, flags = 0;
     ring_record_t record;
-    unsigned count = 0, flags = 0;
 
-    /* Our reply's line can be on its way while the caller makes that reply. If both sides
-     * connected at once, that goes on the other connection. */
-    if (budget == 1 && last && last->peer == ep->peer && !only_confirms(ep))
-        ucs_cache_claim(ring_body(&last->writer), 1);
+    if (!iface->unanswered && iface->idle_polls) {
+        const shm_ep_t *last = iface->last;
+        /* Our reply's line can be on its way while the caller makes that reply. If both sides
+         * connected at once, that goes on the other connection. */
+        if (last && last->peer == ep->peer && !only_confirms(ep))
+            ucs_cache_claim(ring_body(&last->writer), 1);
+        stay_note_answer(&iface->stay, iface->idle_polls);
+        budget = 1;
+    }
     ep->heard = true;
-    ep->iface->answers = 2;
+    iface->answers = 2;
     for (; count < budget && ring_peek(&ep->reader, &record); count++) {
         flags = record.flags;
-        if (++ep->iface->unanswered > POLL_BUDGET)
-            __builtin_prefetch((const char *)record.data + RING_READ_AHEAD);
+        iface->unanswered++;
+        __builtin_prefetch((const char *)record.data + ahead);
         if (ucs_likely(record.length <= RING_MAX_MESSAGE && record.id < UCT_MESSAGE_IDS)) {
             ring_consume(&ep->reader, &record);
             if (!uct_deliver(upcalls, &ep->base, record.id, record.data, record.length))
@@ -167,8 +172,8 @@ static __attribute__((noinline)) unsigned drain(shm_ep_t *ep)
             wake_peer(ep);
     }
     /* A lone message that its handler has answered is no stream. */
-    if (flags & RING_STREAMING && count < POLL_BUDGET && (count > 1 || ep->iface->unanswered))
-        ep->iface->caught_up = ucs_now();
+    if (flags & RING_STREAMING && count < POLL_BUDGET && (count > 1 || iface->unanswered))
+        iface->caught_up = ucs_now();
     if (ucs_likely(count))
         return count;
     shm_end(ep, UCS_ERR_CONNECTION_RESET);
@@ -277,10 +282,32 @@ UCS_INLINE unsigned poll_once(shm_iface_t *iface)
     return events;
 }
 
+/* Polls the busy rings alone, and so sees an answer sooner than a caller's loop would. It starts
+ * late: no answer can be there yet, and a look would take back the line that the peer has claimed
+ * for it. */
+UCS_INLINE unsigned watch(shm_iface_t *iface)
+{
+    ucs_cpu_relax();
+    ucs_cpu_relax();
+    for (; iface->idle_polls <= STAY_WATCH_POLLS; iface->idle_polls++, idle(iface))
+        for (unsigned i = 0; i < iface->hot; i++)
+            if (has_news(iface->eps[i])) {
+                const unsigned events = drain(iface->eps[i]);
+                iface->idle_polls = 0;
+                return events;
+            }
+    stay_watch_in_vain(&iface->stay);
+    return 0;
+}
+
 static __attribute__((noinline)) unsigned stay_for_answer(shm_iface_t *iface)
 {
-    uint64_t now = ucs_now();
+    const unsigned seen = stay_watches(&iface->stay) ? watch(iface) : 0;
 
+    if (seen || !stay_is_due(&iface->stay))
+        return seen;
+
+    uint64_t now = ucs_now();
     for (const uint64_t deadline = stay_deadline(&iface->stay, now); now < deadline;
          now = ucs_now()) {
         const unsigned events = poll_once(iface);
@@ -312,8 +339,7 @@ static unsigned shm_poll(uct_iface_t *base)
     const unsigned events = poll_once(iface);
     if (events >= POLL_BUDGET) /* some ring may hold more */
         iface->caught_up = 0;
-    if (!events && iface->idle_polls == 1 && !iface->unanswered && iface->hot &&
-        stay_is_due(&iface->stay))
+    if (!events && iface->idle_polls == 1 && !iface->unanswered && iface->hot)
         return stay_for_answer(iface);
     return events;
 }

@@ -66,7 +66,7 @@ typedef struct {
 
 typedef struct {
     unsigned id;
-    unsigned flags; /* RING_PADDED and RING_STREAMING */
+    unsigned flags; /* RING_PADDED and RING_STREAMING, among other bits */
     size_t length;  /* the writer's word: not yet compared with RING_MAX_MESSAGE */
     const void *data;
 } ring_record_t;
@@ -94,7 +94,9 @@ UCS_INLINE uint32_t ring_stamp(uint64_t position)
 
 UCS_INLINE uint64_t ring_after(uint64_t position, size_t length, bool is_padded)
 {
-    return ucs_align_up(position + sizeof(uint64_t) + length, RING_ALIGN << is_padded);
+    const uint64_t last = position + sizeof(uint64_t) + length - 1;
+
+    return (last | (RING_ALIGN - 1) | (is_padded ? RING_ALIGN : 0)) + 1;
 }
 
 /* Whether the reader has returned room since the writer last looked. */
@@ -221,9 +223,10 @@ UCS_INLINE bool ring_peek(const ring_reader_t *reader, ring_record_t *record)
     _Atomic uint64_t *place = ring_mark(reader->data, reader->position);
     uint64_t mark = atomic_load_explicit(place, memory_order_acquire);
 
-    const unsigned byte = (uint8_t)(mark >> 32), flags = byte & (RING_PADDED | RING_STREAMING);
+    const unsigned flags = mark >> 32;
 
-    *record = (ring_record_t){ byte - flags, flags, mark >> 40, (const void *)(place + 1) };
+    *record =
+        (ring_record_t){ flags % RING_STREAMING, flags, mark >> 40, (const void *)(place + 1) };
     return (uint32_t)mark == ring_stamp(reader->position);
 }
 

@@ -5,6 +5,7 @@ extern "C" {
 #include "uct/shm/stay.h"
 
 bool next_poll_pauses(const uct_iface_t *iface);
+bool next_wait_watches(const uct_iface_t *iface);
 unsigned long_rings(const uct_iface_t *iface);
 }
 
@@ -321,6 +322,37 @@ TEST(Stay, OnlyForACallerThatIsAwayForASystemCallAndOnlyWhileItPays)
     EXPECT_EQ(10, stays_of_330(600, false));
     EXPECT_EQ(0, stays_of_330(60, true));
     EXPECT_EQ(0, stays_of_330(20000, true));
+}
+
+TEST(Stay, AWatchInVainIsNotRepeatedUntilManyAnswersWerePrompt)
+{
+    Node a(UCT_SHM), b(UCT_SHM);
+    Link &near = a.connect(b.address()), &far = b.accept();
+    const auto round_trip = [&](int empty_polls) {
+        EXPECT_OK(near.try_send(ping));
+        while (empty_polls--)
+            EXPECT_EQ(0u, a.poll());
+        EXPECT_TRUE(eventually([&] { return b.poll(); }));
+        EXPECT_OK(far.try_send(pong));
+        EXPECT_TRUE(eventually([&] { return a.poll(); }));
+    };
+
+    round_trip(0);
+    for (int i = 0; i < 100 && next_wait_watches(a.iface); i++)
+        round_trip(1);
+    ASSERT_FALSE(next_wait_watches(a.iface));
+
+    int prompt = 0;
+    for (; prompt < 1000 && !next_wait_watches(a.iface); prompt++)
+        round_trip(1);
+    EXPECT_GE(prompt, STAY_REST - 1);
+    EXPECT_LT(prompt, 1000);
+
+    stay_t stay = {};
+    stay_watch_in_vain(&stay);
+    for (int i = 0; i < 1000; i++)
+        stay_note_answer(&stay, STAY_WATCH_POLLS + 1);
+    EXPECT_FALSE(stay_watches(&stay));
 }
 
 TEST_P(Messages, HandlersMaySendAndConnect)
