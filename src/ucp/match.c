@@ -147,19 +147,26 @@ static void index_drop(ucp_match_t *match, unsigned index)
     match->indexes[index].is_built = false;
 }
 
-static void index_add(ucp_match_t *match, unsigned index, ucp_stored_t *message)
+/* Enters the indexed messages from `link` on. */
+static void index_extend(ucp_match_t *match, unsigned index, ucs_list_t *link)
 {
-    if (!match->indexes[index].is_built)
-        return;
+    const ucp_tag_t mask = match->indexes[index].mask;
 
-    entry_t *entry = ucs_pool_get(&match->entries);
-    if (entry) {
-        *entry = (entry_t){ .message = message, .next = message->entries, .index = index };
-        message->entries = entry;
+    for (; link != &match->indexed_messages; link = link->next) {
+        ucp_stored_t *message = ucs_container_of(link, ucp_stored_t, link);
+        entry_t *entry = ucs_pool_get(&match->entries);
+        if (entry) {
+            entry->message = message;
+            entry->next = message->entries;
+            entry->index = index;
+            message->entries = entry;
+        }
+        if (!entry || ucs_hash_add(&match->indexes[index].by_tag, &entry->node,
+                                   message->word & mask) != UCS_OK) {
+            index_drop(match, index);
+            return;
+        }
     }
-    if (!entry || ucs_hash_add(&match->indexes[index].by_tag, &entry->node,
-                               message->word & match->indexes[index].mask) != UCS_OK)
-        index_drop(match, index);
 }
 
 size_t ucp_match_index_bytes(const ucp_match_t *match)
@@ -182,8 +189,7 @@ static unsigned index_for(ucp_match_t *match, ucp_tag_t mask)
     index_drop(match, index);
     match->indexes[index].is_built = true;
     match->indexes[index].mask = mask;
-    ucs_list_for_each (link, &match->indexed_messages)
-        index_add(match, index, ucs_container_of(link, ucp_stored_t, link));
+    index_extend(match, index, match->indexed_messages.next);
     return index;
 }
 
@@ -216,29 +222,33 @@ static ucp_stored_t *find_indexed_message(ucp_match_t *match, ucp_tag_t tag, ucp
     return node ? ucs_container_of(node, entry_t, node)->message : NULL;
 }
 
+/* Moves the fresh messages before `end`, of which there are some, to the indexed ones. */
+static __attribute__((noinline)) void pass_over(ucp_match_t *match, const ucs_list_t *end)
+{
+    ucs_list_t *first = match->fresh_messages.next;
+
+    if (ucs_list_is_empty(&match->indexed_messages))
+        for (unsigned index = match->next_index = 0; index < UCP_MATCH_INDEXES; index++)
+            match->indexes[index].is_built = false;
+    ucs_list_move_range(&match->indexed_messages, first, end->prev);
+    for (unsigned index = 0; index < UCP_MATCH_INDEXES; index++)
+        if (match->indexes[index].is_built)
+            index_extend(match, index, first);
+}
+
 ucp_stored_t *ucp_match_search_messages(ucp_match_t *match, ucp_tag_t tag, ucp_tag_t mask)
 {
     ucp_stored_t *found = NULL;
     size_t passed = 0;
 
-    if (!ucs_list_is_empty(&match->indexed_messages))
-        found = find_indexed_message(match, tag, mask);
-    if (!found)
-        found = scan_messages(&match->fresh_messages, tag, mask, &passed);
-
-    if (passed <= SHORT_SEARCH)
+    if (!ucs_list_is_empty(&match->indexed_messages) &&
+        (found = find_indexed_message(match, tag, mask)))
         return found;
-
-    match->missed_tag = tag;
-    match->missed_mask = mask;
-    if (ucs_list_is_empty(&match->indexed_messages))
-        for (unsigned index = match->next_index = 0; index < UCP_MATCH_INDEXES; index++)
-            match->indexes[index].is_built = false;
-    while (passed--) {
-        ucp_stored_t *message = ucs_list_first(&match->fresh_messages, ucp_stored_t, link);
-        ucs_list_move(&match->indexed_messages, &message->link);
-        for (unsigned index = 0; index < UCP_MATCH_INDEXES; index++)
-            index_add(match, index, message);
+    found = scan_messages(&match->fresh_messages, tag, mask, &passed);
+    if (passed > SHORT_SEARCH) {
+        match->missed_tag = tag;
+        match->missed_mask = mask;
+        pass_over(match, found ? &found->link : &match->fresh_messages);
     }
     return found;
 }

@@ -54,6 +54,17 @@ UCS_INLINE void ucs_list_take_all(ucs_list_t *head, ucs_list_t *from)
     ucs_list_detach(from);
 }
 
+/* Moves the links from `first` to `last`, of one list, to the end of `head`. */
+UCS_INLINE void ucs_list_move_range(ucs_list_t *head, ucs_list_t *first, ucs_list_t *last)
+{
+    first->prev->next = last->next;
+    last->next->prev = first->prev;
+    first->prev = head->prev;
+    head->prev->next = first;
+    last->next = head;
+    head->prev = last;
+}
+
 #define ucs_list_first(head, type, member) ucs_container_of((head)->next, type, member)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `link` is being declared
