@@ -11,7 +11,7 @@ typedef struct {
 
 static ucp_generic_t *generic_of(ucp_datatype_t datatype)
 {
-    if ((datatype & UCP_DATATYPE_CLASS_MASK) != UCP_DATATYPE_GENERIC)
+    if (!ucp_dt_is_generic(datatype))
         return NULL;
     return (ucp_generic_t *)(datatype & ~(ucp_datatype_t)UCP_DATATYPE_CLASS_MASK);
 }
@@ -61,9 +61,12 @@ static ucs_status_t open_iov(ucp_iter_t *iter, const ucp_dt_iov_t *pieces, size_
     return UCS_OK;
 }
 
-static void open_generic(ucp_iter_t *iter, ucp_generic_t *type, const void *buffer, size_t count,
-                         bool packs)
+void ucp_iter_open_generic(ucp_iter_t *iter, ucp_datatype_t datatype, const void *buffer,
+                           size_t count, bool packs)
 {
+    const ucp_generic_t *type = generic_of(datatype);
+
+    ucp_iter_open_host(iter, buffer, 0);
     iter->dt_class = UCP_CLASS_GENERIC;
     iter->generic.pack = type->ops.pack;
     iter->generic.unpack = type->ops.unpack;
@@ -74,14 +77,14 @@ static void open_generic(ucp_iter_t *iter, ucp_generic_t *type, const void *buff
 }
 
 /* Sets the class and the length. `*first` is the first byte, if Weft will touch it itself. */
-static ucs_status_t open_layout(ucp_iter_t *iter, ucp_datatype_t datatype, const void *buffer,
-                                size_t count, bool packs, const void **first)
+UCS_INLINE ucs_status_t open_layout(ucp_iter_t *iter, ucp_datatype_t datatype, const void *buffer,
+                                    size_t count, bool packs, const void **first)
 {
-    ucp_iter_open_host(iter, buffer, 0);
-    if (generic_of(datatype)) {
-        open_generic(iter, generic_of(datatype), buffer, count, packs);
+    if (ucp_dt_is_generic(datatype)) {
+        ucp_iter_open_generic(iter, datatype, buffer, count, packs);
         return UCS_OK;
     }
+    ucp_iter_open_host(iter, buffer, 0);
     switch (datatype & UCP_DATATYPE_CLASS_MASK) {
     case UCP_DATATYPE_CONTIG:
         if (__builtin_mul_overflow(count, datatype >> UCP_DATATYPE_SHIFT, &iter->length) ||

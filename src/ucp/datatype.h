@@ -64,28 +64,33 @@ UCS_INLINE bool ucp_is_plain(const struct ucp_context *context, const void *buff
     return ucp_is_host(context, buffer, param, may_ask);
 }
 
-UCS_INLINE void ucp_iter_open_contig(ucp_iter_t *iter, const void *buffer, size_t length,
-                                     ucs_memory_t memory)
+UCS_INLINE void ucp_iter_open_host(ucp_iter_t *iter, const void *buffer, size_t length)
 {
     iter->length = length;
-    iter->memory = memory;
-    iter->dt_class = UCP_CLASS_CONTIG;
-    iter->owns_mems = iter->is_staged = iter->is_seated = false;
-    iter->opening = 0;
-    iter->mems = NULL;
+    memset(&iter->memory, 0, offsetof(ucp_iter_t, buffer) - offsetof(ucp_iter_t, memory));
     iter->buffer = (char *)buffer;
 }
 
-UCS_INLINE void ucp_iter_open_host(ucp_iter_t *iter, const void *buffer, size_t length)
+UCS_INLINE void ucp_iter_open_contig(ucp_iter_t *iter, const void *buffer, size_t length,
+                                     ucs_memory_t memory)
 {
-    const ucs_memory_t host = { UCS_MEMORY_TYPE_HOST };
-    ucp_iter_open_contig(iter, buffer, length, host);
+    ucp_iter_open_host(iter, buffer, length);
+    iter->memory = memory;
 }
 
 UCS_INLINE bool ucp_iter_is_plain(const ucp_iter_t *iter)
 {
     return iter->dt_class == UCP_CLASS_CONTIG && iter->memory.type == UCS_MEMORY_TYPE_HOST;
 }
+
+UCS_INLINE bool ucp_dt_is_generic(ucp_datatype_t datatype)
+{
+    return (datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_GENERIC &&
+           datatype != UCP_DATATYPE_GENERIC;
+}
+
+void ucp_iter_open_generic(ucp_iter_t *iter, ucp_datatype_t datatype, const void *buffer,
+                           size_t count, bool packs);
 
 /* The four calls below deal with plain memory themselves, and leave the rest to these. */
 ucs_status_t ucp_iter_open_any(ucp_iter_t *iter, ucp_context_h context, const void *buffer,

@@ -12,7 +12,7 @@ static void unpack(ucp_request_t *request, size_t offset, const void *data, size
 
 ucs_status_t ucp_receive(ucp_request_t *request, ucp_ep_h ep, const ucp_arrival_t *arrival)
 {
-    const ucp_offer_t *offer = (const ucp_offer_t *)arrival->body;
+    const uint64_t *sender = (const uint64_t *)arrival->body;
     bool is_reachable = ep && ep->status == UCS_OK;
 
     request->place = UCP_PLACE_NONE;
@@ -20,17 +20,15 @@ ucs_status_t ucp_receive(ucp_request_t *request, ucp_ep_h ep, const ucp_arrival_
     if (arrival->length > request->data.length)
         request->result = UCS_ERR_MESSAGE_TRUNCATED;
     if (ucs_unlikely(request->data.memory.type != UCS_MEMORY_TYPE_HOST) &&
-        (arrival->form != UCP_FORM_OFFER || offer->carries_data))
+        (arrival->form != UCP_FORM_OFFER || arrival->carries_data))
         ucp_gpu_seat_receive(request);
 
     if (arrival->form != UCP_FORM_OFFER)
         unpack(request, 0, arrival->body, arrival->size);
-    else if (offer->carries_data)
-        unpack(request, 0, offer + 1, arrival->length);
+    else if (arrival->carries_data)
+        unpack(request, 0, sender + 1, arrival->length);
     if (arrival->form == UCP_FORM_WHOLE ||
-        (arrival->form == UCP_FORM_OFFER && offer->carries_data &&
-         (!is_reachable || ucp_ep_reply_now(ep, UCP_WIRE_DONE, &(ucp_done_t){ offer->request, 1 },
-                                            sizeof(ucp_done_t)))))
+        (arrival->carries_data && (!is_reachable || ucp_confirm_now(ep, *sender))))
         return request->result;
     if (!is_reachable)
         return ep ? ep->status : UCS_ERR_CONNECTION_RESET;
@@ -51,9 +49,8 @@ void ucp_store_refuse(ucp_ep_h ep, size_t length)
 
 ucs_status_t ucp_receive_stored(ucp_request_t *request, ucp_stored_t *stored)
 {
-    ucp_arrival_t arrival = {
-        { stored->word }, stored->form, stored->length, stored->data, stored->size
-    };
+    ucp_arrival_t arrival = { { stored->word }, stored->form, stored->length,
+                              stored->data,     stored->size, stored->carries_data };
     ucp_ep_h ep = stored->form == UCP_FORM_WHOLE
                       ? NULL
                       : ucs_idmap_find(&request->worker->ep_ids, stored->ep);

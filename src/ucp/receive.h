@@ -11,9 +11,10 @@
 typedef struct ucp_arrival {
     ucp_envelope_t envelope;
     ucp_form_t form;
-    size_t length;    /* of all the data */
-    const char *body; /* data, or for UCP_FORM_OFFER a ucp_offer_t and what follows it */
-    size_t size;      /* of the body */
+    size_t length;     /* of all the data */
+    const char *body;  /* data, or for UCP_FORM_OFFER a ucp_offer_t and what follows it */
+    size_t size;       /* of the body */
+    bool carries_data; /* an offer whose body is the sender's request and then all the data */
 } ucp_arrival_t;
 
 /* Takes `length` bytes from the front of the body. */
@@ -36,12 +37,9 @@ UCS_INLINE uint64_t ucp_arrival_take_word(ucp_arrival_t *arrival)
 
 UCS_INLINE bool ucp_arrival_fits(const ucp_arrival_t *arrival)
 {
-    const ucp_offer_t *offer = (const ucp_offer_t *)arrival->body;
-
-    if (arrival->form != UCP_FORM_OFFER)
-        return arrival->form == UCP_FORM_WHOLE || arrival->size < arrival->length;
-    return arrival->size >= sizeof *offer &&
-           (!offer->carries_data || arrival->size - sizeof *offer == arrival->length);
+    return arrival->form == UCP_FORM_OFFER
+               ? arrival->size >= sizeof(ucp_offer_t)
+               : arrival->form == UCP_FORM_WHOLE || arrival->size < arrival->length;
 }
 
 /* Refuses the peer and returns false if the message is malformed. Each handler's kind and form are
@@ -49,8 +47,8 @@ UCS_INLINE bool ucp_arrival_fits(const ucp_arrival_t *arrival)
 UCS_INLINE bool ucp_arrival_parse(ucp_ep_h ep, ucp_kind_t kind, ucp_form_t form,
                                   const void *message, size_t size, ucp_arrival_t *arrival)
 {
-    *arrival =
-        (ucp_arrival_t){ { 0, NULL, 0, (uint8_t)kind }, form, 0, (const char *)message, size };
+    *arrival = (ucp_arrival_t){ { 0, NULL, 0, (uint8_t)kind }, form, 0,
+                                (const char *)message,         size, false };
     arrival->envelope.word = ucp_arrival_take_word(arrival);
     if (kind == UCP_KIND_AM) {
         ucp_am_word_t word;
@@ -63,6 +61,7 @@ UCS_INLINE bool ucp_arrival_parse(ucp_ep_h ep, ucp_kind_t kind, ucp_form_t form,
     arrival->length = form == UCP_FORM_WHOLE ? arrival->size : ucp_arrival_take_word(arrival);
     if (form != UCP_FORM_WHOLE)
         ep->streak = -UCP_STREAK_SETBACK;
+    arrival->carries_data = form == UCP_FORM_OFFER && !arrival->length;
 
     if (arrival->body && ucp_arrival_fits(arrival) && arrival->length <= PTRDIFF_MAX &&
         !ep->incoming.request && !ep->incoming.stored)
@@ -79,6 +78,13 @@ UCS_INLINE bool ucp_arrival_parse(ucp_ep_h ep, ucp_kind_t kind, ucp_form_t form,
         if (ucp_arrival_parse(ep, kind, form, message, size, &arrival))                            \
             arrive(ep, &arrival);                                                                  \
     }
+
+/* Tells the sender of an offer that it is done with; false as for ucp_ep_reply_now(). */
+UCS_INLINE bool ucp_confirm_now(ucp_ep_h ep, uint64_t request)
+{
+    const ucp_done_t done = { request, 1, UCS_OK };
+    return ucp_ep_reply_now(ep, UCP_WIRE_DONE, &done, sizeof done);
+}
 
 /* Starts to receive into a request whose data is open, and sets `info.length`. The result is as
  * from ucp_request_start(). `ep` is NULL if the sender's endpoint is gone. */
@@ -109,6 +115,7 @@ UCS_INLINE ucp_stored_t *ucp_store(ucp_ep_h ep, const ucp_arrival_t *arrival, si
                               .form = arrival->form,
                               .custody = UCP_KEPT,
                               .is_pooled = pool != NULL,
+                              .carries_data = arrival->carries_data,
                               .data = (char *)stored + offset,
                               .ep = ep->id };
     if (pointer)

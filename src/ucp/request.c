@@ -148,13 +148,13 @@ static telling_t telling_of(const ucp_request_t *request, ucs_status_t status,
                : BY_CALLBACK_IN_PROGRESS;
 }
 
-ucs_status_ptr_t ucp_request_answer(ucp_request_t *request, ucs_status_t status,
-                                    const ucp_request_param_t *param)
+ucs_status_ptr_t ucp_request_answer_over(ucp_request_t *request, ucs_status_t status,
+                                         const ucp_request_param_t *param)
 {
     void *handle = ucp_request_handle(request);
     ucp_worker_h worker = request->worker;
 
-    if (status != UCS_INPROGRESS && ucs_unlikely(request->data.is_seated))
+    if (ucs_unlikely(request->data.is_seated))
         status = ucp_room_leave(request, let_go(request, status), ucp_may_wait(param));
     if (status == UCS_INPROGRESS)
         return handle;

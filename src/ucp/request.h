@@ -240,10 +240,17 @@ void ucp_request_complete(ucp_request_t *request, ucs_status_t status);
 /* Ends a request, which is on no list, without its callback. */
 void ucp_request_abandon(ucp_request_t *request);
 
+ucs_status_ptr_t ucp_request_answer_over(ucp_request_t *request, ucs_status_t status,
+                                         const ucp_request_param_t *param);
+
 /* What the user's call returns when it has got this far: the handle for UCS_INPROGRESS, else the
  * status. If the user wants a request regardless, this alone decides when its callback runs. */
-ucs_status_ptr_t ucp_request_answer(ucp_request_t *request, ucs_status_t status,
-                                    const ucp_request_param_t *param);
+UCS_INLINE ucs_status_ptr_t ucp_request_answer(ucp_request_t *request, ucs_status_t status,
+                                               const ucp_request_param_t *param)
+{
+    return status == UCS_INPROGRESS ? ucp_request_handle(request)
+                                    : ucp_request_answer_over(request, status, param);
+}
 
 /* A request that has nothing left to do, for a user who wants one. */
 ucs_status_ptr_t ucp_request_make_done(ucp_worker_h worker, const ucp_request_param_t *param);

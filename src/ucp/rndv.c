@@ -65,41 +65,54 @@ static ucs_status_t say_done(ucp_request_t *request, uint64_t amount, ucs_status
 ucs_status_t ucp_rndv_offer(ucp_request_t *request)
 {
     ucp_exchange_t *exchange = &request->exchange;
-    bool carries_data = exchange->variant == UCP_VARIANT_RNDV_INLINE || !request->data.length;
-    bool is_direct = ucp_variant_is_direct(exchange->variant);
+    const bool is_direct = ucp_variant_is_direct(exchange->variant);
     ucp_packed_rkey_t key;
 
+    key.size = 0;
     ucs_status_t status = ucp_request_publish(request, UCP_ROLE_OFFERS);
-    if (status == UCS_OK && !carries_data)
+    if (status == UCS_OK && request->data.length)
         status = lend(request, is_direct, &key);
     if (status != UCS_OK)
         return status;
 
-    size_t size = carries_data ? request->data.length : key.size;
     const size_t head = ucp_head_size(request, UCP_FORM_OFFER);
-    char *room = ucp_ep_reserve(request->ep, head + sizeof(ucp_offer_t) + size);
+    const size_t size = head + sizeof(ucp_offer_t) + key.size;
+    char *room = ucp_ep_reserve(request->ep, size);
     if (!room)
         return UCS_ERR_NO_RESOURCE;
     ucp_offer_t *offer = (ucp_offer_t *)(room + head);
-    bool in_place =
-        carries_data && ucp_iter_is_plain(&request->data) && ucp_transfer_in_place(request, size);
-    if (!carries_data)
-        uct_copy_to_message(offer + 1, key.bytes, size);
-    else if (!in_place)
-        status = ucp_request_pack(request, 0, offer + 1, &size);
-    if (status != UCS_OK)
-        return status;
-
-    *offer = (ucp_offer_t){ exchange->id, 0, carries_data };
+    uct_copy_to_message(offer + 1, key.bytes, key.size);
+    *offer = (ucp_offer_t){ exchange->id };
     if (is_direct && request->data.dt_class == UCP_CLASS_CONTIG)
         offer->address = (uintptr_t)request->data.buffer;
     ucp_head_pack(request, UCP_FORM_OFFER, room);
-    unsigned id = UCP_WIRE_ID(request->send.envelope.kind, UCP_FORM_OFFER);
-    if (in_place)
-        ucp_transfer_commit(request, id, head + sizeof *offer, NULL, size, true);
-    else
-        ucp_request_commit(request, id, head + sizeof *offer + size);
+    ucp_request_commit(request, UCP_WIRE_ID(request->send.envelope.kind, UCP_FORM_OFFER), size);
     exchange->owed = 1;
+    return UCS_OK;
+}
+
+ucs_status_t ucp_rndv_offer_data(ucp_request_t *request)
+{
+    size_t size = request->data.length;
+    ucs_status_t status = ucp_request_publish(request, UCP_ROLE_OFFERS);
+    if (status != UCS_OK)
+        return status;
+
+    const size_t head = 2 * sizeof(uint64_t);
+    uint64_t *room = ucp_ep_reserve(request->ep, head + size);
+    if (!room)
+        return UCS_ERR_NO_RESOURCE;
+    const bool in_place = request->ep->config->in_place && ucp_iter_is_plain(&request->data) &&
+                          ucp_transfer_in_place(request, size);
+    if (!in_place && (status = ucp_request_pack(request, 0, room + 2, &size)) != UCS_OK)
+        return status;
+    room[0] = request->send.envelope.word;
+    room[1] = request->exchange.id;
+    if (in_place)
+        ucp_transfer_commit(request, UCP_WIRE_SYNC, head, NULL, size, true);
+    else
+        ucp_request_commit(request, UCP_WIRE_SYNC, head + size);
+    request->exchange.owed = 1;
     return UCS_OK;
 }
 
@@ -309,7 +322,7 @@ ucs_status_t ucp_rndv_receive(ucp_request_t *request, const ucp_arrival_t *arriv
     request->exchange.remote_request = offer->request;
     request->exchange.step = ucp_rndv_confirm;
     request->rndv.verdict = UCS_OK;
-    if (request->result == UCS_OK && !offer->carries_data)
+    if (request->result == UCS_OK && !arrival->carries_data)
         request->result = request->rndv.verdict =
             plan(request, offer, arrival->size - sizeof *offer);
     return ucp_request_start(request, UCP_AS_REPLY);

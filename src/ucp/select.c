@@ -80,23 +80,6 @@ unsigned ucp_opening_of(double nanoseconds)
     return opening;
 }
 
-ucp_select_key_t ucp_select_key(ucp_op_t op, unsigned flags, const ucp_iter_t *data)
-{
-    size_t pieces = ucp_iter_pieces(data);
-
-    if (data->mems && data->mems->lent)
-        flags |= UCP_SELECT_SHAREABLE;
-    if (data->mems && data->mems->map & UCS_BIT(UCT_VERBS))
-        flags |= UCP_SELECT_PINNED;
-    return (ucp_select_key_t){ .op = op,
-                               .flags = flags,
-                               .opening = data->opening,
-                               .dt_class = data->dt_class,
-                               .mem_type = data->memory.type,
-                               .pieces = ucs_min(pieces, UINT8_MAX),
-                               .device = data->memory.device };
-}
-
 /* What the user's settings ask for. They outrank costs, but only among variants that can run. */
 typedef struct {
     size_t rndv_from, zcopy_from;
@@ -254,17 +237,4 @@ const ucp_table_t *ucp_select_table(ucp_config_entry_t *config, ucp_select_key_t
     if (config->context->settings->proto_info)
         announce(config, table);
     return table;
-}
-
-const ucp_choice_t *ucp_select(ucp_config_entry_t *config, ucp_select_key_t key, size_t length)
-{
-    const ucp_table_t *table = config->tables.last;
-
-    if (!table || memcmp(&table->key, &key, sizeof key) != 0)
-        table = config->tables.last = ucp_select_table(config, key);
-    const ucp_choice_t *choice = table ? table->choices : NULL;
-
-    while (choice && length > choice->max_length)
-        choice++;
-    return choice;
 }

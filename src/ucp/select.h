@@ -125,11 +125,40 @@ ucp_config_entry_t *ucp_rkey_config(ucp_config_set_t *set, const ucp_config_entr
                                     uct_map_t map, ucs_memory_t memory, unsigned opening);
 void ucp_config_set_close(ucp_config_set_t *set);
 
-ucp_select_key_t ucp_select_key(ucp_op_t op, unsigned flags, const ucp_iter_t *data);
+UCS_INLINE ucp_select_key_t ucp_select_key(ucp_op_t op, unsigned flags, const ucp_iter_t *data)
+{
+    const size_t pieces = ucp_iter_pieces(data);
+
+    if (data->mems && data->mems->lent)
+        flags |= UCP_SELECT_SHAREABLE;
+    if (data->mems && data->mems->map & UCS_BIT(UCT_VERBS))
+        flags |= UCP_SELECT_PINNED;
+    return (ucp_select_key_t){ .op = (uint16_t)op,
+                               .flags = (uint16_t)flags,
+                               .opening = data->opening,
+                               .dt_class = data->dt_class,
+                               .mem_type = data->memory.type,
+                               .pieces = (uint8_t)ucs_min(pieces, UINT8_MAX),
+                               .device = data->memory.device };
+}
 
 /* Both give NULL if out of memory. */
 const ucp_table_t *ucp_select_table(ucp_config_entry_t *config, ucp_select_key_t key);
-const ucp_choice_t *ucp_select(ucp_config_entry_t *config, ucp_select_key_t key, size_t length);
+
+UCS_INLINE const ucp_choice_t *ucp_select(ucp_config_entry_t *config, ucp_select_key_t key,
+                                          size_t length)
+{
+    const ucp_table_t *table = config->tables.last;
+
+    if (ucs_unlikely(!table || memcmp(&table->key, &key, sizeof key) != 0) &&
+        !(table = config->tables.last = ucp_select_table(config, key)))
+        return NULL;
+
+    const ucp_choice_t *choice = table->choices;
+    while (length > choice->max_length)
+        choice++;
+    return choice;
+}
 
 /* variants.c: all that can serve the key; `max_length` is each one's own limit. At least one has
  * none. Returns their number. */

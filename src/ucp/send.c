@@ -100,14 +100,16 @@ static ucs_status_t step_select(ucp_request_t *request)
 
     request->exchange.variant = choice->variant;
     request->exchange.lane = choice->lane;
-    request->exchange.step = choice->variant == UCP_VARIANT_EAGER ? step_eager : ucp_rndv_offer;
+    request->exchange.step = choice->variant == UCP_VARIANT_EAGER         ? step_eager
+                             : choice->variant == UCP_VARIANT_RNDV_INLINE ? ucp_rndv_offer_data
+                                                                          : ucp_rndv_offer;
     bool has_data =
         choice->variant == UCP_VARIANT_EAGER || choice->variant == UCP_VARIANT_RNDV_INLINE;
     ucp_ep_count(request->ep, has_data ? UCP_TALLY_EAGER : UCP_TALLY_RENDEZVOUS,
                  request->data.length);
     ucs_status_t status = request->exchange.step(request);
     /* A tagged message is paid for as a whole, and then goes to its end. */
-    if (request->send.envelope.kind == UCP_KIND_TAG) {
+    if (ucs_likely(request->send.envelope.kind == UCP_KIND_TAG)) {
         request->exchange.is_metered = false;
         ucp_ep_spend(request->ep, has_data ? request->data.length : UCP_MESSAGE_COST);
     }
@@ -153,53 +155,34 @@ static bool gather(ucp_context_h context, const ucp_dt_iov_t *pieces, size_t cou
     return true;
 }
 
-/* The short messages that the inline path leaves: an iov, and under UCX_STATS all, since that path
- * counts nothing. */
-static bool send_short_after_all(ucp_ep_h ep, const ucp_envelope_t *envelope, unsigned flags,
-                                 const void *buffer, size_t count, const ucp_request_param_t *param,
-                                 ucs_status_ptr_t *answer)
+/* Makes a request whose data is not open. If there can be none it gives NULL, and sets `*answer`.
+ */
+UCS_INLINE ucp_request_t *new_send(ucp_ep_h ep, const ucp_envelope_t *envelope, unsigned flags,
+                                   const ucp_request_param_t *param, ucs_status_ptr_t *answer)
 {
-    ucp_worker_h worker = ep->worker;
-    size_t length, limit = worker->has_stats ? ucp_ep_short_limit(ep) : ep->inline_limit;
-    char gathered[MOST_GATHERED];
-
-    if (gather(worker->context, buffer, count, param, gathered, &length))
-        buffer = gathered;
-    else if (!worker->has_stats ||
-             !ucp_is_plain(worker->context, buffer, count, param, true, &length))
-        return false;
-    if (!ucp_send_short(ep, *envelope, flags, buffer, length, param, limit, answer))
-        return false;
-    ucp_ep_count(ep, UCP_TALLY_EAGER, length);
-    return true;
-}
-
-ucs_status_ptr_t ucp_send_with_request(ucp_ep_h ep, const ucp_envelope_t *envelope, unsigned flags,
-                                       const void *buffer, size_t count,
-                                       const ucp_request_param_t *param)
-{
-    ucs_status_ptr_t answer = NULL;
-
-    if (!(flags & ~UCP_SELECT_EAGER) &&
-        send_short_after_all(ep, envelope, flags, buffer, count, param, &answer))
-        return answer;
     if (!ucp_may_wait(param)) {
         ucs_status_t status = ucp_ep_connect(ep);
-        return UCS_STATUS_PTR(status == UCS_OK ? UCS_ERR_NO_RESOURCE : status);
+        *answer = UCS_STATUS_PTR(status == UCS_OK ? UCS_ERR_NO_RESOURCE : status);
+        return NULL;
     }
 
     ucp_request_t *request = ucp_request_new(ep->worker, param, UCP_REPORTS_STATUS);
+    *answer = UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     if (!request)
-        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+        return NULL;
     ucp_request_bind(request, ep, step_select);
     request->exchange.is_send = request->exchange.is_unsent = true;
     request->exchange.is_metered = envelope->kind != UCP_KIND_AM;
     request->send.envelope = *envelope;
     request->send.flags = flags;
     request->send.prefix = 0;
+    return request;
+}
 
-    ucs_status_t status =
-        ucp_iter_open(&request->data, ep->worker->context, buffer, count, param, true);
+/* `status` is that of opening its data. */
+UCS_INLINE ucs_status_ptr_t start_send(ucp_request_t *request, ucs_status_t status,
+                                       const ucp_request_param_t *param)
+{
     if (status == UCS_OK)
         status = keep_header(request);
     if (status == UCS_OK && request->data.memory.type != UCS_MEMORY_TYPE_HOST &&
@@ -208,6 +191,74 @@ ucs_status_ptr_t ucp_send_with_request(ucp_ep_h ep, const ucp_envelope_t *envelo
     if (status == UCS_OK)
         status = ucp_request_start(request, UCP_IN_ORDER);
     return ucp_request_answer(request, status, param);
+}
+
+ucs_status_ptr_t ucp_send_with_request(ucp_ep_h ep, const ucp_envelope_t *envelope, unsigned flags,
+                                       const void *buffer, size_t count,
+                                       const ucp_request_param_t *param)
+{
+    ucs_status_ptr_t answer;
+    ucp_request_t *request = new_send(ep, envelope, flags, param, &answer);
+
+    if (!request)
+        return answer;
+    return start_send(
+        request, ucp_iter_open(&request->data, ep->worker->context, buffer, count, param, true),
+        param);
+}
+
+static char *reserve_counted(ucp_ep_h ep, const ucp_envelope_t *envelope, size_t length)
+{
+    char *place = ucp_short_reserve(
+        ep, envelope, length, ep->worker->has_stats ? ucp_ep_short_limit(ep) : ep->inline_limit);
+
+    if (place)
+        ucp_ep_count(ep, UCP_TALLY_EAGER, length);
+    return place;
+}
+
+/* Only the open datatype knows its length, and it is opened and packed but once. */
+static ucs_status_ptr_t send_generic(ucp_ep_h ep, const ucp_envelope_t *envelope, unsigned flags,
+                                     const void *buffer, size_t count,
+                                     const ucp_request_param_t *param)
+{
+    char packed[MOST_GATHERED], *place;
+    ucs_status_ptr_t answer;
+    ucp_request_t *request;
+    ucp_iter_t data;
+
+    ucp_iter_open_generic(&data, param->datatype, buffer, count, true);
+    size_t length = data.length;
+    if (length <= MOST_GATHERED && (place = reserve_counted(ep, envelope, length))) {
+        const ucs_status_t status = ucp_iter_pack_any(&data, 0, packed, &length);
+        answer = status == UCS_OK ? ucp_short_commit(ep, envelope, place, packed, length, param)
+                                  : UCS_STATUS_PTR(status);
+    } else if ((request = new_send(ep, envelope, flags, param, &answer))) {
+        request->data = data;
+        return start_send(request, UCS_OK, param);
+    }
+    ucp_iter_close(&data);
+    return answer;
+}
+
+ucs_status_ptr_t ucp_send_short_after_all(ucp_ep_h ep, const ucp_envelope_t *envelope,
+                                          unsigned flags, const void *buffer, size_t count,
+                                          const ucp_request_param_t *param)
+{
+    ucp_worker_h worker = ep->worker;
+    char gathered[MOST_GATHERED], *place;
+    size_t length;
+
+    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_DATATYPE && ucp_dt_is_generic(param->datatype))
+        return send_generic(ep, envelope, flags, buffer, count, param);
+
+    const bool is_gathered = gather(worker->context, buffer, count, param, gathered, &length);
+    if ((is_gathered || (worker->has_stats &&
+                         ucp_is_plain(worker->context, buffer, count, param, true, &length))) &&
+        (place = reserve_counted(ep, envelope, length)))
+        return ucp_short_commit(ep, envelope, place, is_gathered ? gathered : buffer, length,
+                                param);
+    return ucp_send_with_request(ep, envelope, flags, buffer, count, param);
 }
 
 static ucs_status_t step_held(ucp_request_t *request)

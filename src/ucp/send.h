@@ -24,30 +24,45 @@ ucs_status_ptr_t ucp_send_with_request(ucp_ep_h ep, const ucp_envelope_t *envelo
                                        const void *buffer, size_t count,
                                        const ucp_request_param_t *param);
 
+/* The same, but first it tries the short messages that the inline path leaves: an iov, generic
+ * data, and under UCX_STATS all, since that path counts nothing. */
+ucs_status_ptr_t ucp_send_short_after_all(ucp_ep_h ep, const ucp_envelope_t *envelope,
+                                          unsigned flags, const void *buffer, size_t count,
+                                          const ucp_request_param_t *param);
+
 /* The answer for a message that is committed, but that the transport holds back. */
 ucs_status_ptr_t ucp_send_await_handover(ucp_ep_h ep, const ucp_request_param_t *param);
 
-/* Puts host data that is shorter than `limit` straight into the transport, if that has room. */
-UCS_INLINE bool ucp_send_short(ucp_ep_h ep, ucp_envelope_t envelope, unsigned flags,
-                               const void *buffer, size_t length, const ucp_request_param_t *param,
-                               size_t limit, ucs_status_ptr_t *answer)
+/* A message that is shorter than `limit` goes straight into the transport, if that has room. Gives
+ * the place of its data, or NULL. */
+UCS_INLINE char *ucp_short_reserve(ucp_ep_h ep, const ucp_envelope_t *envelope, size_t length,
+                                   size_t limit)
 {
-    size_t head = ucp_envelope_size(&envelope);
+    const size_t head = ucp_envelope_size(envelope);
     char *room;
 
-    if (ucs_unlikely(flags & ~UCP_SELECT_EAGER || !ucs_list_is_empty(&ep->waiting) ||
-                     length >= limit || envelope.header_length >= limit - length ||
+    if (ucs_unlikely(!ucs_list_is_empty(&ep->waiting) || length >= limit ||
+                     envelope->header_length >= limit - length ||
                      !(room = (char *)ucp_ep_reserve(ep, head + length))))
-        return false;
-    uct_copy_to_message(room + head, buffer, length);
-    ucp_envelope_pack(&envelope, room);
-    if (!ucp_ep_commit(ep, UCP_WIRE_ID(envelope.kind, UCP_FORM_WHOLE), head + length))
-        *answer = ucp_send_await_handover(ep, param);
-    else
-        *answer = ucp_request_answer_done(ep->worker, param);
-    if (envelope.kind != UCP_KIND_AM)
+        return NULL;
+    return room + head;
+}
+
+/* Sends it, with host data from `buffer`, and gives the call's answer. */
+UCS_INLINE ucs_status_ptr_t ucp_short_commit(ucp_ep_h ep, const ucp_envelope_t *envelope,
+                                             char *place, const void *buffer, size_t length,
+                                             const ucp_request_param_t *param)
+{
+    const size_t head = ucp_envelope_size(envelope);
+
+    uct_copy_to_message(place, buffer, length);
+    ucp_envelope_pack(envelope, place - head);
+    const bool is_handed_over =
+        ucp_ep_commit(ep, UCP_WIRE_ID(envelope->kind, UCP_FORM_WHOLE), head + length);
+    if (envelope->kind != UCP_KIND_AM)
         ucp_ep_spend(ep, length);
-    return true;
+    return ucs_likely(is_handed_over) ? ucp_request_answer_done(ep->worker, param)
+                                      : ucp_send_await_handover(ep, param);
 }
 
 /* `flags` are UCP_SELECT_ bits. */
@@ -56,14 +71,19 @@ UCS_INLINE ucs_status_ptr_t ucp_send(ucp_ep_h ep, ucp_envelope_t envelope, unsig
                                      const ucp_request_param_t *param)
 {
     ucp_worker_h worker = ep->worker;
-    ucs_status_ptr_t answer = NULL;
+    const bool may_be_eager = !(flags & ~UCP_SELECT_EAGER);
+    ucs_status_ptr_t answer;
     size_t length;
+    char *place;
 
     ucp_worker_lock(worker);
-    if (!ucp_is_plain(worker->context, buffer, count, param, true, &length) ||
-        !ucp_send_short(ep, envelope, flags, buffer, length, param, ep->inline_limit, &answer)) {
+    if (may_be_eager && ucp_is_plain(worker->context, buffer, count, param, true, &length) &&
+        (place = ucp_short_reserve(ep, &envelope, length, ep->inline_limit))) {
+        answer = ucp_short_commit(ep, &envelope, place, buffer, length, param);
+    } else {
         const ucp_envelope_t copy = envelope; /* so that the other path keeps it in registers */
-        answer = ucp_send_with_request(ep, &copy, flags, buffer, count, param);
+        answer = (may_be_eager ? ucp_send_short_after_all
+                               : ucp_send_with_request)(ep, &copy, flags, buffer, count, param);
     }
     ucp_worker_unlock(worker);
     return answer;
@@ -85,7 +105,9 @@ UCS_INLINE void ucp_head_pack(const ucp_request_t *request, ucp_form_t form, cha
         memcpy(past, &length, sizeof length);
 }
 
-/* rndv.c: the first step of a rendezvous, whose variant is chosen. */
+/* rndv.c: the first step of a rendezvous, whose variant is chosen. The second is that of
+ * UCP_VARIANT_RNDV_INLINE. */
 ucs_status_t ucp_rndv_offer(ucp_request_t *request);
+ucs_status_t ucp_rndv_offer_data(ucp_request_t *request);
 
 #endif

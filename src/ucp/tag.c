@@ -51,11 +51,45 @@ UCS_INLINE void unlist(ucp_worker_h worker, ucp_stored_t *message)
     ucp_flow_take(worker, message);
 }
 
-UCS_INLINE ucs_status_ptr_t receive_early(ucp_request_t *request, ucp_stored_t *message,
-                                          ucp_tag_t mask, const ucp_request_param_t *param)
+/* Does all of a receive that needs no request, except to unlist and free the message. */
+UCS_INLINE bool copy_early(ucp_worker_h worker, const ucp_stored_t *message, void *buffer,
+                           size_t count, const ucp_request_param_t *param)
 {
+    const uint32_t mask = param->op_attr_mask;
+    size_t length;
+
+    if (mask & (UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FIELD_REQUEST) ||
+        message->form != UCP_FORM_WHOLE ||
+        !ucp_is_plain(worker->context, buffer, count, param, false, &length) ||
+        message->length > length)
+        return false;
+    if (mask & UCP_OP_ATTR_FIELD_RECV_INFO && param->recv_info.tag_info)
+        *param->recv_info.tag_info = (ucp_tag_recv_info_t){ message->word, message->length };
+    ucs_copy(buffer, message->data, message->length);
+    return true;
+}
+
+UCS_INLINE void claim(ucp_worker_h worker, ucp_stored_t *message)
+{
+    if (message->custody == UCP_TAKEN)
+        ucs_list_remove(&message->link);
+    else
+        unlist(worker, message);
+}
+
+static __attribute__((noinline)) ucs_status_ptr_t
+receive_early_by_request(ucp_worker_h worker, ucp_stored_t *message, void *buffer, size_t count,
+                         ucp_tag_t mask, const ucp_request_param_t *param)
+{
+    ucs_status_ptr_t answer = UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE);
+    ucp_request_t *request = ucp_may_wait(param) || message->form == UCP_FORM_WHOLE
+                                 ? open_receive(worker, buffer, count, param, &answer)
+                                 : NULL;
     ucs_status_t status;
 
+    if (!request)
+        return answer;
+    claim(worker, message);
     request->info = (ucp_tag_recv_info_t){ message->word, message->length };
     if (ucp_mask_has_wildcard(mask))
         request->found = UCP_FOUND_BY_WILDCARD;
@@ -66,6 +100,17 @@ UCS_INLINE ucs_status_ptr_t receive_early(ucp_request_t *request, ucp_stored_t *
         status = ucp_receive_stored(request, message);
     ucp_stored_free(message);
     return ucp_request_answer(request, status, param);
+}
+
+UCS_INLINE ucs_status_ptr_t receive_early(ucp_worker_h worker, ucp_stored_t *message, void *buffer,
+                                          size_t count, ucp_tag_t mask,
+                                          const ucp_request_param_t *param)
+{
+    if (!copy_early(worker, message, buffer, count, param))
+        return receive_early_by_request(worker, message, buffer, count, mask, param);
+    claim(worker, message);
+    ucp_stored_free(message);
+    return NULL;
 }
 
 UCS_INLINE ucs_status_ptr_t post(ucp_match_t *match, ucp_request_t *request, ucp_tag_t tag,
@@ -79,32 +124,22 @@ UCS_INLINE ucs_status_ptr_t post(ucp_match_t *match, ucp_request_t *request, ucp
     return ucp_request_handle(request);
 }
 
-static ucs_status_ptr_t match_or_post(ucp_match_t *match, ucp_request_t *request, ucp_tag_t tag,
-                                      ucp_tag_t mask, const ucp_request_param_t *param)
-{
-    ucp_stored_t *message = ucp_match_find_message(match, tag, mask);
-
-    if (!ucp_may_wait(param) && (!message || message->form != UCP_FORM_WHOLE))
-        return ucp_request_answer(request, UCS_ERR_NO_RESOURCE, &no_params);
-    if (!message)
-        return post(match, request, tag, mask);
-    unlist(request->worker, message);
-    return receive_early(request, message, mask, param);
-}
-
 static __attribute__((noinline)) ucs_status_ptr_t receive(ucp_worker_h worker, void *buffer,
                                                           size_t count, ucp_tag_t tag,
                                                           ucp_tag_t mask,
                                                           const ucp_request_param_t *param)
 {
-    ucs_status_ptr_t answer;
+    ucs_status_ptr_t answer = UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE);
+    ucp_request_t *request;
 
     if (!worker || !param)
         return UCS_STATUS_PTR(ucp_null_argument("ucp_tag_recv_nbx"));
     ucp_worker_lock(worker);
-    ucp_request_t *request = open_receive(worker, buffer, count, param, &answer);
-    if (request)
-        answer = match_or_post(&worker->match, request, tag, mask, param);
+    ucp_stored_t *message = ucp_match_find_message(&worker->match, tag, mask);
+    if (message)
+        answer = receive_early(worker, message, buffer, count, mask, param);
+    else if (ucp_may_wait(param) && (request = open_receive(worker, buffer, count, param, &answer)))
+        answer = post(&worker->match, request, tag, mask);
     ucp_worker_unlock(worker);
     return answer;
 }
@@ -115,9 +150,10 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
 {
     size_t length;
 
-    if (ucs_unlikely(!worker || !param || worker->is_threaded || !worker->requests.free ||
+    if (ucs_unlikely(!worker || !param || worker->is_threaded ||
                      ucp_match_has_messages(&worker->match) || !ucp_may_wait(param) ||
-                     !ucp_is_plain(worker->context, buffer, count, param, false, &length)))
+                     !ucp_is_plain(worker->context, buffer, count, param, false, &length) ||
+                     !worker->requests.free))
         return receive(worker, buffer, count, tag, tag_mask, param);
 
     ucp_request_t *request = ucp_request_new(worker, param, UCP_REPORTS_TAG);
@@ -146,21 +182,10 @@ ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t
 ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,
                                       ucp_tag_message_h message, const ucp_request_param_t *param)
 {
-    ucs_status_ptr_t answer = UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE);
-
     if (!worker || !message || !param)
         return UCS_STATUS_PTR(ucp_null_argument(__func__));
     ucp_worker_lock(worker);
-    ucp_request_t *request = ucp_may_wait(param) || message->form == UCP_FORM_WHOLE
-                                 ? open_receive(worker, buffer, count, param, &answer)
-                                 : NULL;
-    if (request) {
-        if (message->custody == UCP_TAKEN)
-            ucs_list_remove(&message->link);
-        else
-            unlist(worker, message);
-        answer = receive_early(request, message, UINT64_MAX, param);
-    }
+    ucs_status_ptr_t answer = receive_early(worker, message, buffer, count, UINT64_MAX, param);
     ucp_worker_unlock(worker);
     return answer;
 }
@@ -180,8 +205,9 @@ UCS_INLINE void arrive(ucp_ep_h ep, const ucp_arrival_t *arrival)
         }
         return;
     }
-    request->info.sender_tag = arrival->envelope.word;
-    ucs_status_t status = ucp_receive(request, ep, arrival);
+    const ucp_arrival_t copy = *arrival; /* so that the other path keeps it in registers */
+    request->info.sender_tag = copy.envelope.word;
+    ucs_status_t status = ucp_receive(request, ep, &copy);
     if (status != UCS_INPROGRESS)
         ucp_request_complete(request, status);
 }
@@ -190,25 +216,55 @@ UCP_ARRIVAL_HANDLER(on_any_whole, UCP_KIND_TAG, UCP_FORM_WHOLE, arrive)
 UCP_ARRIVAL_HANDLER(on_first, UCP_KIND_TAG, UCP_FORM_FIRST, arrive)
 UCP_ARRIVAL_HANDLER(on_offer, UCP_KIND_TAG, UCP_FORM_OFFER, arrive)
 
-/* The common case: the oldest receive takes the message, into plain memory. */
-static void on_whole(void *owner, const void *message, size_t size)
+static __attribute__((noinline)) void on_any_sync(void *ep, const void *message, size_t size)
 {
-    ucp_match_t *match = &((ucp_ep_h)owner)->worker->match;
+    ucp_arrival_t arrival;
+
+    if (size < 2 * sizeof(uint64_t))
+        ucp_ep_refuse(ep, "message");
+    else if (ucp_arrival_parse(ep, UCP_KIND_TAG, UCP_FORM_WHOLE, message, size, &arrival)) {
+        arrival.form = UCP_FORM_OFFER;
+        arrival.carries_data = true;
+        arrival.length -= sizeof(uint64_t);
+        arrive(ep, &arrival);
+    }
+}
+
+/* The common case: the oldest receive takes the message, into host memory. The tag is the first of
+ * `words` before the data, and the second is the request of a synchronous sender. */
+UCS_INLINE bool arrive_at_oldest(ucp_ep_h ep, const uint64_t *head, size_t words, size_t size)
+{
+    ucp_match_t *match = &ep->worker->match;
     ucp_request_t *request = ucs_list_first(&match->fresh_receives, ucp_request_t, link);
-    const ucp_tag_t *tag = message;
-    size_t length = size - sizeof *tag; /* huge if the message is too short */
+    const size_t length = size - words * sizeof *head;
 
     if (ucs_unlikely(match->tabled_receives || ucs_list_is_empty(&match->fresh_receives) ||
-                     length > ucs_min(request->data.length, size) ||
-                     !ucp_tag_matches(*tag, request->posted.tag, request->posted.mask) ||
-                     !ucp_iter_is_plain(&request->data))) {
-        on_any_whole(owner, message, size);
-        return;
-    }
+                     size < words * sizeof *head || length > request->data.length ||
+                     !ucp_tag_matches(head[0], request->posted.tag, request->posted.mask) ||
+                     request->data.memory.type != UCS_MEMORY_TYPE_HOST ||
+                     (words > 1 && !ucp_confirm_now(ep, head[1]))))
+        return false;
     ucs_list_remove(&request->link);
-    request->info = (ucp_tag_recv_info_t){ *tag, length };
-    ucs_copy(request->data.buffer, tag + 1, length);
+    request->info = (ucp_tag_recv_info_t){ head[0], length };
+    if (ucs_unlikely(request->data.dt_class != UCP_CLASS_CONTIG)) {
+        ucp_request_complete(request, ucp_iter_unpack_any(&request->data, 0, head + words, length));
+        return true;
+    }
+    ucs_copy(request->data.buffer, head + words, length);
     ucp_request_report(request, UCS_OK, UCP_REPORTS_TAG);
+    return true;
+}
+
+static void on_whole(void *ep, const void *message, size_t size)
+{
+    if (!arrive_at_oldest(ep, message, 1, size))
+        on_any_whole(ep, message, size);
+}
+
+static void on_sync(void *ep, const void *message, size_t size)
+{
+    if (!arrive_at_oldest(ep, message, 2, size))
+        on_any_sync(ep, message, size);
 }
 
 /* The sender's request ends either way: by this answer, or as that of a matched message does. */
@@ -229,6 +285,7 @@ static void on_cancel(void *owner, const void *message, size_t size)
 void ucp_tag_handlers(uct_upcalls_t *upcalls)
 {
     upcalls->handlers[UCP_WIRE_CANCEL] = on_cancel;
+    upcalls->handlers[UCP_WIRE_SYNC] = on_sync;
     upcalls->handlers[UCP_WIRE_ID(UCP_KIND_TAG, UCP_FORM_WHOLE)] = on_whole;
     upcalls->handlers[UCP_WIRE_ID(UCP_KIND_TAG, UCP_FORM_FIRST)] = on_first;
     upcalls->handlers[UCP_WIRE_ID(UCP_KIND_TAG, UCP_FORM_OFFER)] = on_offer;

@@ -6,7 +6,7 @@
 
 #include "ucs/base.h"
 
-#define UCP_WIRE_VERSION 3
+#define UCP_WIRE_VERSION 4
 #define UCP_MAX_AM_HEADER 10240
 
 /* The bits that a worker's id shares with its process's. Remote keys carry them too, so that one
@@ -41,7 +41,8 @@ typedef enum {
     UCP_WIRE_LOST,                         /* the sender's own connection, one of two, has ended */
     UCP_WIRE_WANT,   /* a word: 0 asks for a window, 1 says that sends wait for it; see flow.h */
     UCP_WIRE_WINDOW, /* a word: its bytes */
-    UCP_WIRE_CANCEL  /* a word: the request of a tagged offer, to decline unless it is matched */
+    UCP_WIRE_CANCEL, /* a word: the request of a tagged offer, to decline unless it is matched */
+    UCP_WIRE_SYNC    /* an offer that carries its data: the tag, the sender's request, the data */
 } ucp_wire_id_t;
 
 /* The word of an active message. */
@@ -51,11 +52,10 @@ typedef struct {
     uint32_t header_length;
 } ucp_am_word_t;
 
-/* Opens a rendezvous. The sender's key follows, or with `carries_data` the whole message. */
+/* Opens a rendezvous. The sender's key follows, unless the message is empty. */
 typedef struct {
     uint64_t request;
     uint64_t address;
-    uint64_t carries_data;
 } ucp_offer_t;
 
 /* The receiver asks the sender for a range. Its key follows, if the sender may write it. */

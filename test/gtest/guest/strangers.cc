@@ -321,9 +321,11 @@ TEST(Limits, ALengthPastOneDropsThePeerAtOnce)
     const struct {
         unsigned id;
         uint64_t words[2];
+        size_t length = UCT_MESSAGE_MIN;
     } forgeries[] = {
         { UCP_WIRE_ID(UCP_KIND_AM, UCP_FORM_WHOLE), { (UCP_MAX_AM_HEADER + 1ull) << 32 } },
         { UCP_WIRE_ID(UCP_KIND_TAG, UCP_FORM_FIRST), { 1, 1ull << 63 } },
+        { UCP_WIRE_SYNC, {}, 2 * sizeof(uint64_t) - 1 },
     };
     Node forger(Settings{ { "TLS", "tcp" } }), victim(Settings{ { "TLS", "tcp" } });
     for (const auto &forgery : forgeries) {
@@ -331,7 +333,7 @@ TEST(Limits, ALengthPastOneDropsThePeerAtOnce)
         ucp_ep_h ep = forger.connect(victim.address(), &failure);
         void *room = ucp_ep_reserve(ep, UCT_MESSAGE_MIN);
         memcpy(memset(room, 0, UCT_MESSAGE_MIN), forgery.words, sizeof forgery.words);
-        ucp_ep_commit(ep, forgery.id, UCT_MESSAGE_MIN);
+        ucp_ep_commit(ep, forgery.id, forgery.length);
         EXPECT_CONTAINS(log_of([&] { progress_until([&] { return failure != UCS_OK; }); }),
                         "malformed");
         EXPECT_EQ(UCS_ERR_CONNECTION_RESET, failure);

@@ -58,6 +58,102 @@ TEST_P(Tag, EveryLayoutAndMemoryTypeArrives)
                     }
 }
 
+TEST_P(Tag, ASynchronousSendWaitsForItsMatchInEveryLayout)
+{
+    for (size_t length : { 0, 8, 9, 5000 })
+        for (Layout layout : { Layout::Contig, Layout::Iov, Layout::Generic })
+            for (bool early : { false, true }) {
+                Buffer from(pattern(length, length), UCS_MEMORY_TYPE_HOST, layout);
+                Buffer to(Bytes(length), UCS_MEMORY_TYPE_HOST, layout);
+                exchange(to_b, b->worker, from, to, early, true);
+            }
+
+    Bytes sent(9, 1), received(9);
+    Op send, receive;
+    receive = ucp_tag_recv_nbx(b->worker, received.data(), 8, 7, kExact, receive.tag_receive());
+    send = ucp_tag_send_sync_nbx(to_b, sent.data(), sent.size(), 7, send.send());
+    EXPECT_EQ(UCS_ERR_MESSAGE_TRUNCATED, receive.wait());
+    EXPECT_EQ(sent.size(), receive.info.length);
+    EXPECT_EQ(0, received.back());
+    EXPECT_OK(send.wait());
+}
+
+TEST_P(Tag, AnEarlyMessageThatEndsAtOnceTakesNoRequest)
+{
+    const Bytes sent = pattern(8, 1);
+    ucp_tag_recv_info_t info;
+    ucp_request_param_t param = { UCP_OP_ATTR_FIELD_RECV_INFO };
+    param.recv_info.tag_info = &info;
+
+    for (bool by_handle : { false, true }) {
+        Bytes received(sent.size());
+        ucp_tag_message_h message = nullptr;
+        EXPECT_OK(wait(ucp_tag_send_nbx(to_b, sent.data(), sent.size(), 7, &kNoParams)));
+        ASSERT_TRUE(progress_until(
+            [&] { return message = ucp_tag_probe_nb(b->worker, 7, kExact, by_handle, nullptr); }));
+        info = {};
+        EXPECT_EQ(nullptr, by_handle
+                               ? ucp_tag_msg_recv_nbx(b->worker, &received[0], 99, message, &param)
+                               : ucp_tag_recv_nbx(b->worker, &received[0], 99, 0, 0, &param));
+        EXPECT_EQ(7u, info.sender_tag);
+        EXPECT_EQ(sent.size(), info.length);
+        EXPECT_EQ(sent, received);
+        EXPECT_EQ(0u, ucp_budget_used(b->worker));
+        EXPECT_TRUE(ucs_list_is_empty(&b->worker->kept_messages));
+    }
+    EXPECT_TRUE(a == b || !b->worker->requests.chunks);
+}
+
+TEST_P(Tag, AGenericDatatypeIsOpenedOnceAndAShortOneTakesNoRequest)
+{
+    for (size_t length : { 0, 0, 8, 1024, 1025, 100000 }) {
+        Buffer from(pattern(length, length), UCS_MEMORY_TYPE_HOST, Layout::Generic);
+        Buffer to(Bytes(length), UCS_MEMORY_TYPE_HOST, Layout::Generic);
+        exchange(to_b, b->worker, from, to, false);
+        EXPECT_EQ(1, from.starts);
+        EXPECT_EQ(1, to.starts);
+    }
+    for (size_t length : { 8, 100000 }) {
+        Buffer from(Bytes(length), UCS_MEMORY_TYPE_HOST, Layout::Generic);
+        Op send;
+        send.type(from.datatype).with(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
+        EXPECT_EQ(length == 8 ? UCS_OK : UCS_ERR_NO_RESOURCE,
+                  wait(ucp_tag_send_nbx(to_b, from.data, length, 7, send.plain())));
+        EXPECT_EQ(1, from.finishes);
+    }
+}
+
+TEST_P(Tag, AShortGenericDatatypeThatFailsEndsOnlyItsOwnOperation)
+{
+    static const ucp_generic_dt_ops_t failing = {
+        [](void *finishes, const void *, size_t) { return finishes; },
+        [](void *finishes, void *, size_t) { return finishes; },
+        [](void *) -> size_t { return 8; },
+        [](void *, size_t, void *, size_t) -> size_t { return 0; },
+        [](void *, size_t, const void *, size_t) { return UCS_ERR_OUT_OF_RANGE; },
+        [](void *finishes) { ++*static_cast<int *>(finishes); },
+    };
+    Buffer from(pattern(8, 1)), to((Bytes(8)));
+    ucp_datatype_t type;
+    int finishes = 0;
+    Op send, receive;
+
+    ASSERT_OK(ucp_dt_create_generic(&failing, &finishes, &type));
+    exchange(to_b, b->worker, from, to, false);
+    receive = ucp_tag_recv_nbx(b->worker, to.data, 1, 7, kExact, receive.type(type).tag_receive());
+    EXPECT_CONTAINS(
+        log_of([&] { send = ucp_tag_send_nbx(to_b, from.data, 1, 7, send.type(type).send()); }),
+        "packed 0 bytes");
+    EXPECT_EQ(UCS_ERR_IO_ERROR, send.wait());
+    progress_a_while();
+    EXPECT_FALSE(receive.done());
+    EXPECT_OK(wait(ucp_tag_send_nbx(to_b, from.data, 8, 7, &kNoParams)));
+    EXPECT_EQ(UCS_ERR_OUT_OF_RANGE, receive.wait());
+    EXPECT_EQ(2, finishes);
+    exchange(to_b, b->worker, from, to, false);
+    ucp_dt_destroy(type);
+}
+
 /* Long on average, so a transport may be given the pieces themselves, but not all at once. */
 TEST_P(Tag, AnIovOfLongPiecesAmongManyShortOnesArrives)
 {
