@@ -1,6 +1,7 @@
 check_PROGRAMS += ucp_test
 TESTS += ucp_test
 ucp_test_SOURCES = test/gtest/ucp/job.cc test/gtest/ucp/job.h \
+	test/gtest/ucp/buffers.cc \
 	test/gtest/ucp/endpoint.cc \
 	test/gtest/ucp/faults.cc \
 	test/gtest/ucp/listener.cc \
