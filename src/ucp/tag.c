@@ -150,10 +150,9 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
 {
     size_t length;
 
-    if (ucs_unlikely(!worker || !param || worker->is_threaded ||
+    if (ucs_unlikely(!worker || !param || worker->is_threaded || !worker->requests.free ||
                      ucp_match_has_messages(&worker->match) || !ucp_may_wait(param) ||
-                     !ucp_is_plain(worker->context, buffer, count, param, false, &length) ||
-                     !worker->requests.free))
+                     !ucp_is_plain(worker->context, buffer, count, param, false, &length)))
         return receive(worker, buffer, count, tag, tag_mask, param);
 
     ucp_request_t *request = ucp_request_new(worker, param, UCP_REPORTS_TAG);
