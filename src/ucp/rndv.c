@@ -83,8 +83,8 @@ ucs_status_t ucp_rndv_offer(ucp_request_t *request)
     ucp_offer_t *offer = (ucp_offer_t *)(room + head);
     uct_copy_to_message(offer + 1, key.bytes, key.size);
     *offer = (ucp_offer_t){ exchange->id };
-    if (is_direct && request->data.dt_class == UCP_CLASS_CONTIG)
-        offer->address = (uintptr_t)request->data.buffer;
+    if (request->data.length && ucp_iter_pieces(&request->data))
+        offer->address = (uintptr_t)ucp_iter_piece(&request->data, 0).buffer;
     ucp_head_pack(request, UCP_FORM_OFFER, room);
     ucp_request_commit(request, UCP_WIRE_ID(request->send.envelope.kind, UCP_FORM_OFFER), size);
     exchange->owed = 1;
@@ -299,6 +299,9 @@ static ucs_status_t plan(ucp_request_t *request, const ucp_offer_t *offer, size_
     if (status != UCS_OK)
         return status;
 
+    /* A generic datatype may be unable to stop where a piece ends. */
+    if (exchange->variant == UCP_VARIANT_RNDV_SHUTTLE && !offer->address)
+        exchange->variant = UCP_VARIANT_RNDV_MESSAGE;
     if (exchange->variant == UCP_VARIANT_RNDV_MESSAGE)
         ucp_gpu_warn_if_slow(request, length);
     /* A peer that has our messages to copy has no core to spare for its own. */

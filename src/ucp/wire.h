@@ -55,7 +55,7 @@ typedef struct {
 /* Opens a rendezvous. The sender's key follows, unless the message is empty. */
 typedef struct {
     uint64_t request;
-    uint64_t address;
+    uint64_t address; /* of the first byte; 0 if the data may not be asked for in pieces */
 } ucp_offer_t;
 
 /* The receiver asks the sender for a range. Its key follows, if the sender may write it. */

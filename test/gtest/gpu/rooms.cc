@@ -132,29 +132,44 @@ TEST_F(GpuMessages, ThatWaitForTheirCopyKeepTheirOrderAndAreFlushed)
     });
 }
 
+/* The type packs only whole records, of which a shuttle's piece would cut one. */
+template <size_t records>
+static void pass_records(Side &side)
+{
+    constexpr size_t record = 12, total = records * record;
+    static const ucp_generic_dt_ops_t ops = {
+        [](void *, const void *data, size_t) { return const_cast<void *>(data); },
+        [](void *, void *data, size_t) { return data; },
+        [](void *) { return total; },
+        [](void *data, size_t offset, void *to, size_t length) {
+            length -= length % record;
+            return memcpy(to, static_cast<char *>(data) + offset, length), length;
+        },
+        [](void *, size_t, const void *, size_t) { return UCS_ERR_UNSUPPORTED; },
+        [](void *) {}
+    };
+    ucp_request_param_t generic = { UCP_OP_ATTR_FIELD_DATATYPE };
+    ASSERT_OK(ucp_dt_create_generic(&ops, nullptr, &generic.datatype));
+    Bytes sent = pattern(total, 1);
+    Allocation buffer(Kind::plain, Bytes(total));
+    EXPECT_OK(side.wait(side.sends ? side.start(sent.data(), 1, generic)
+                                   : side.start(buffer.data, total)));
+    EXPECT_TRUE(side.sends || same_bytes(sent, buffer.read()));
+    ucp_dt_destroy(generic.datatype);
+}
+
 /* The receiver lends its room before it learns that the sender cannot write there. */
 TEST_F(GpuMessages, OfAGenericTypeReachTheRoomInMessages)
 {
-    with_sides({}, [](Side &side) {
-        static const ucp_generic_dt_ops_t bytes = {
-            [](void *, const void *data, size_t) { return const_cast<void *>(data); },
-            [](void *, void *data, size_t) { return data; },
-            [](void *) { return LONG; },
-            [](void *data, size_t offset, void *to, size_t length) {
-                return memcpy(to, static_cast<char *>(data) + offset, length), length;
-            },
-            [](void *, size_t, const void *, size_t) { return UCS_ERR_UNSUPPORTED; },
-            [](void *) {}
-        };
-        ucp_request_param_t generic = { UCP_OP_ATTR_FIELD_DATATYPE };
-        ASSERT_OK(ucp_dt_create_generic(&bytes, nullptr, &generic.datatype));
-        Bytes sent = pattern(LONG, 1);
-        Allocation buffer(Kind::plain, Bytes(LONG));
-        EXPECT_OK(side.wait(side.sends ? side.start(sent.data(), 1, generic)
-                                       : side.start(buffer.data, LONG)));
-        EXPECT_TRUE(side.sends || (side.worker->rooms && same_bytes(sent, buffer.read())));
-        ucp_dt_destroy(generic.datatype);
+    with_sides({ { "RNDV_THRESH", "100000" } }, [](Side &side) {
+        pass_records<40000>(side);
+        EXPECT_TRUE(side.sends || side.worker->rooms);
     });
+}
+
+TEST_F(GpuMessages, OfAGenericTypeAreNotAskedForInPieces)
+{
+    with_sides({ { "RNDV_THRESH", "100000" } }, pass_records<200000>);
 }
 
 /* On each side, one buffer runs past the end of its allocation. */
