@@ -214,17 +214,15 @@ ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t r
     return access_memory(ep, buffer, count, remote_addr, rkey, param, false);
 }
 
-/* They end in order. After an error the count falls short, so that the next flush is no shortcut.
- */
+/* They end in order. After an error only a flush confirms any, or it would take a shortcut. */
 static void end_unwatched(uct_completion_t *completion, ucs_status_t status)
 {
     ucp_annex_t *annex = ucs_container_of(completion, ucp_annex_t, unwatched.completion);
 
     annex->unwatched.count--;
-    if (status == UCS_OK)
-        annex->ep->rma_confirmed++;
-    else
+    if (status != UCS_OK)
         annex->ep->unheard = status;
+    annex->ep->rma_confirmed += annex->ep->unheard == UCS_OK;
 }
 
 static bool may_go_unwatched(ucp_ep_h ep, const uct_transfer_t *transfer, ucp_rkey_h rkey,

@@ -169,6 +169,34 @@ TEST_P(Rma, AShortPutThatNobodyWatchesNeedsNoRequestAndItsErrorReachesTheFlush)
     EXPECT_OK(wait(ucp_ep_flush_nbx(to_b, &kNoParams)));
 }
 
+/* The flush waits behind sends that have spent their window. */
+TEST_P(Rma, ALaterPutThatSucceedsHidesNoErrorFromAFlush)
+{
+    uint64_t word = 0;
+    const uint64_t one = 1;
+    auto mapped = std::make_unique<Mapped>(*b, sizeof word, &word);
+    Rkey rkey = unpack(to_b, mapped->key());
+    Target sound(*b, to_b, false);
+    auto put = [&] { return ucp_put_nbi(to_b, &one, 8, uintptr_t(&word), rkey.get()); };
+
+    if (!(to_b->config->ep.lanes & UCS_BIT(UCT_CMA)))
+        GTEST_SKIP() << "only cma does that";
+    EXPECT_GE(put(), UCS_OK);
+    EXPECT_OK(wait(ucp_ep_flush_nbx(to_b, &kNoParams)));
+    ASSERT_TRUE(eventually([&] { return put() == UCS_INPROGRESS; }));
+    mapped.reset();
+    while (!to_b->flow.is_spent || ucs_list_is_empty(&to_b->waiting)) {
+        ucp_request_free(ucp_tag_send_nbx(to_b, &one, 8, 1, &kNoParams));
+        ucp_worker_catch_up(b->worker);
+    }
+    void *flush = ucp_ep_flush_nbx(to_b, &kNoParams);
+    EXPECT_GE(ucp_put_nbi(to_b, &one, 8, sound.mapped.at(0), sound.rkey.get()), UCS_OK);
+    ucp_worker_catch_up(b->worker);
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, wait(flush));
+    EXPECT_OK(wait(ucp_ep_flush_nbx(to_b, &kNoParams)));
+    EXPECT_EQ(1u, sound.word<uint64_t>());
+}
+
 TEST_P(Rma, EveryAtomicWorksAtBothWidths)
 {
     for (bool allocated : { false, true }) {
