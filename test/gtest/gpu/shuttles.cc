@@ -124,3 +124,44 @@ TEST_P(Shuttles, EndWithTheirEndpointWhileTheyWaitForASeat)
         });
     });
 }
+
+/* Each side sends and receives at once, whole buffers and iovs, and truncates some. */
+static void pass_mixed(Side &side, Kind kind)
+{
+    const size_t count = 12, step = 3 * UCP_SHUTTLE_PIECE;
+    const Bytes sent = pattern(count * step, 1);
+    Allocation from(kind, sent), to(kind, Bytes(sent.size()));
+    Bytes expected(sent.size());
+    ucp_request_param_t as_iov = { UCP_OP_ATTR_FIELD_DATATYPE };
+    as_iov.datatype = UCP_DATATYPE_IOV;
+    ucp_dt_iov_t iovs[count][3];
+    std::vector<void *> sends, receives;
+    for (size_t i = 0; i < count; i++) {
+        const size_t length = step - i * 120001;
+        uint8_t *data = from.data + i * step;
+        iovs[i][0] = {};
+        iovs[i][1] = { data, length / 3 };
+        iovs[i][2] = { data + length / 3, length - length / 3 };
+        sends.push_back(i % 2 ? ucp_tag_send_nbx(side.ep, iovs[i], 3, 1, &as_iov)
+                              : ucp_tag_send_nbx(side.ep, data, length, 1, &PLAIN));
+        receives.push_back(ucp_tag_recv_nbx(side.worker, to.data + i * step, i % 5 == 2 ? 0 : step,
+                                            1, ~0ul, &PLAIN));
+        if (i % 5 != 2)
+            std::copy_n(&sent[i * step], length, &expected[i * step]);
+    }
+    for (size_t i = 0; i < count; i++)
+        EXPECT_EQ(i % 5 == 2 ? UCS_ERR_MESSAGE_TRUNCATED : UCS_OK, side.wait(receives[i]));
+    side.wait_all(sends);
+    EXPECT_TRUE(same_bytes(expected, to.read()));
+}
+
+TEST_P(Shuttles, CarryMixedTrafficBothWays)
+{
+    with_sides({}, [](Side &side) { pass_mixed(side, kind_at(side)); });
+}
+
+TEST_P(Shuttles, CarryItBetweenThreadsToo)
+{
+    with_sides(
+        {}, [](Side &side) { pass_mixed(side, kind_at(side)); }, As::threads);
+}
