@@ -3,12 +3,13 @@
 
 #include <errno.h>
 
-/* After data that had a place, so many reads fetch only so much: more such data is likely to
- * follow, and what is read ahead is copied. */
-#define SHORT_READS 8
+/* After data that had a place, more such data is likely to follow, and what is read ahead is
+ * copied. So the read that ends it fetches only so much more. */
 #define SHORT_READ 4096
-/* A read that waits for the next message takes a whole packet. If it left part of one, Linux would
- * acknowledge the later ones as they arrive, which within a machine is on the sender's time. */
+/* And so many reads that wait for the next message take only a whole packet. If they left part of
+ * one, Linux would acknowledge the later ones as they arrive, which within a machine is on the
+ * sender's time. */
+#define SHORT_READS 8
 #define WAITING_READ 65536
 
 UCS_INLINE bool is_landing(const tcp_ep_t *ep)
