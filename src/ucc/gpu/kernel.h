@@ -49,12 +49,12 @@ static inline bool ucc_gpu_reduces(ucc_datatype_t datatype)
     return datatype != UCC_DT_FLOAT128 && datatype != UCC_DT_FLOAT128_COMPLEX;
 }
 
-/* A grid for `bytes`: those of a job's largest buffer, or of all rows. A block takes
- * long to start, so a large GPU gets only about twice as many as it runs at once. */
+/* A grid for `bytes`: those of a job's largest buffer, or of all rows. The most is enough to fill a
+ * GPU, and few enough that each block has much to do for what it costs to start. */
 static inline unsigned ucc_gpu_blocks(size_t bytes)
 {
     size_t blocks = bytes / (UCC_GPU_THREADS * UCC_GPU_PACK) + 1;
-    return blocks < 1024 ? (unsigned)blocks : 1024;
+    return blocks < 2112 ? (unsigned)blocks : 2112;
 }
 
 #endif

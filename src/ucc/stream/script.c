@@ -189,9 +189,5 @@ void ucc_script_launch_mesh(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, uns
 void ucc_script_launch(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, unsigned blocks,
                        void *argument)
 {
-    /* Enough to fill a GPU, and few enough that each has much to do for what it costs to start. */
-    enum { MAX_BLOCKS = 2112 };
-    unsigned limit =
-        st->params.max_blocks ? ucs_min(st->params.max_blocks, MAX_BLOCKS) : MAX_BLOCKS;
-    launch(st, kernel, ucs_min(blocks, limit), argument, false);
+    launch(st, kernel, ucs_min(blocks, st->params.max_blocks ?: blocks), argument, false);
 }
