@@ -1,13 +1,32 @@
 /* Puts work on the program's streams. Signals that follow each other go in one call. */
 #include "ucc/stream/team.h"
 
+static pthread_mutex_t turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+/* The driver gives a stream a hardware queue with its first work. If threads do that at the same
+ * moment, two may get one queue, where each rank's wait blocks the other's signal. So they take
+ * turns; but not for long, since the one that has the turn may be waiting for room in its queue.
+ * A hierarchy's calls within the host come here again. */
+static bool take_turn(void)
+{
+    uint64_t due = ucs_clock_read(CLOCK_REALTIME) + 100 * UCS_MSEC;
+    return !pthread_mutex_timedlock(
+        &turn, &(struct timespec){ (time_t)(due / UCS_SEC), (long)(due % UCS_SEC) });
+}
+
+/* Follows each call of the driver that gives the stream work. */
+static void check_work(ucc_stream_team_t *st, int error, const char *what)
+{
+    st->script.used_name = st->script.name;
+    ucc_stream_check(st, &st->script.gpu, error, what);
+}
+
 void ucc_script_flush(ucc_stream_team_t *st)
 {
     ucc_script_t *script = &st->script;
     if (script->count)
-        ucc_stream_check(
-            st, &script->gpu,
-            script->gpu.call->streams->signal(script->stream, script->signals, script->count),
+        check_work(
+            st, script->gpu.call->streams->signal(script->stream, script->signals, script->count),
             "signal from a stream");
     script->count = 0;
 }
@@ -35,18 +54,23 @@ static struct ucc_edge *edge_of_capture(ucc_script_t *script)
 }
 
 /* `last` orders work outside graphs, and whole graphs. Within one, its edge does. */
-static int follow_earlier_work(ucc_script_t *script)
+static int follow_earlier_work(ucc_script_t *script, bool is_in_company)
 {
     const ucs_gpu_streams_t *call = script->gpu.call->streams;
     int error = call->capture_id(script->stream, &script->capture);
     if (error)
         return error;
+    /* A new stream often has the handle of one that is gone. */
+    const uint64_t id = script->capture ? 0 : call->stream_id(script->stream);
+    script->name = id || script->capture ? id : ~(uintptr_t)script->stream;
+    script->has_turn =
+        is_in_company && script->name && script->name != script->used_name && take_turn();
+
     const struct ucc_edge *edge = edge_of_capture(script);
     if (edge)
         return call->event_await(script->stream, edge->event, false);
     uint64_t previous = script->stream_id;
-    script->stream_id =
-        script->capture || script->last_capture ? 0 : call->stream_id(script->stream);
+    script->stream_id = script->last_capture ? 0 : id;
     if (script->stream_id && script->stream_id == previous)
         return 0;
     return call->event_await(script->stream, script->last, script->capture);
@@ -76,7 +100,8 @@ void ucc_script_use(ucc_stream_team_t *st, ucs_gpu_stream_t *stream)
     script->stream = stream;
     script->has_stream = true;
     __atomic_store_n(&st->has_submitted, true, __ATOMIC_RELEASE);
-    ucc_stream_check(st, &script->gpu, follow_earlier_work(script), "use the call's stream");
+    ucc_stream_check(st, &script->gpu, follow_earlier_work(script, st->sharers > 1),
+                     "use the call's stream");
 }
 
 uint64_t ucc_script_mark(ucc_stream_team_t *st)
@@ -108,7 +133,9 @@ void ucc_script_end(ucc_stream_team_t *st)
     script->is_marked = script->gives_way = false;
     ucc_script_flush(st);
     ucc_stream_check(st, &script->gpu, precede_later_work(script), "record an event");
-    script->has_stream = false;
+    if (script->has_turn)
+        pthread_mutex_unlock(&turn);
+    script->has_stream = script->has_turn = false;
 }
 
 void ucc_script_set(ucc_stream_team_t *st, ucc_desk_t *desk, uint32_t state)
@@ -154,8 +181,8 @@ void ucc_script_copy(ucc_stream_team_t *st, void *to, const void *from, size_t l
     if (!script->capture && (is_pageable(script, to) || is_pageable(script, from)))
         ucc_stream_check(st, &script->gpu, script->gpu.call->stream_wait(script->stream),
                          "wait for the call's stream");
-    ucc_stream_check(st, &script->gpu, script->gpu.call->copy(script->stream, to, from, length),
-                     "copy a call's buffer");
+    check_work(st, script->gpu.call->copy(script->stream, to, from, length),
+               "copy a call's buffer");
 }
 
 void ucc_script_write(ucc_stream_team_t *st, char *to, const void *data, size_t length)
@@ -173,10 +200,10 @@ static void launch(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, unsigned blo
     ucc_script_t *script = &st->script;
     const ucs_gpu_runtime_t *call = script->gpu.call;
     ucc_script_flush(st);
-    ucc_stream_check(st, &script->gpu,
-                     (is_early ? call->streams->launch_early : call->launch)(
-                         script->stream, kernel, blocks, UCC_GPU_THREADS, argument),
-                     "start a kernel");
+    check_work(st,
+               (is_early ? call->streams->launch_early
+                         : call->launch)(script->stream, kernel, blocks, UCC_GPU_THREADS, argument),
+               "start a kernel");
 }
 
 void ucc_script_launch_mesh(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, unsigned blocks,

@@ -74,29 +74,6 @@ static void enqueue(ucc_stream_team_t *st, ucc_group_t group)
     ucc_script_end(st);
 }
 
-/* The driver gives a stream a hardware queue when it is first used. If threads do that at the same
- * moment, two may get one queue, where each rank's wait blocks the other's signal. So they take
- * turns; but not for long, since the one that has the turn may be waiting for room in its queue.
- * A hierarchy's calls within the host come here again. */
-static void enqueue_in_turn(ucc_stream_team_t *st, ucc_group_t group)
-{
-    static pthread_mutex_t turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-    uint64_t due = ucs_clock_read(CLOCK_REALTIME) + 100 * UCS_MSEC;
-    bool has_turn = !pthread_mutex_timedlock(
-        &turn, &(struct timespec){ (time_t)(due / UCS_SEC), (long)(due % UCS_SEC) });
-    enqueue(st, group);
-    if (has_turn)
-        pthread_mutex_unlock(&turn);
-}
-
-static bool may_be_first_use(const ucc_stream_team_t *st, ucc_group_t group)
-{
-    bool is_new = !st->has_submitted;
-    for (const ucc_stream_call_t *call = group.first; call < group.end; call++)
-        is_new |= call->stream != st->script.stream;
-    return is_new && st->sharers > 1;
-}
-
 ucc_status_t ucc_stream_team_submit(ucc_stream_team_t *st, const ucc_stream_call_t *calls,
                                     size_t count)
 {
@@ -112,7 +89,7 @@ ucc_status_t ucc_stream_team_submit(ucc_stream_team_t *st, const ucc_stream_call
 
     ucc_noise_begin();
     if (ucc_stream_enter(st)) {
-        (may_be_first_use(st, group) ? enqueue_in_turn : enqueue)(st, group);
+        enqueue(st, group);
         ucc_stream_exit(st);
     }
     ucc_noise_end();

@@ -156,6 +156,33 @@ TEST_P(Calls, SendsInGroups)
     });
 }
 
+/* On a real GPU, threads whose streams get their first work at one moment can get one queue. */
+TEST_P(Calls, FirstWorkOnAStreamAfterAnEmptyCall)
+{
+    run([](Rank &rank) {
+        for (int round = 0; round < 20; round++) {
+            const Stream fresh;
+            uint8_t *memory = rank.memory.data();
+            rank.write(0, pattern(8, rank.index + round));
+            for (unsigned length : { 0, 8 }) {
+                const unsigned step = length ? 1 : 0;
+                rank.meet();
+                ASSERT_NCCL(ncclGroupStart());
+                EXPECT_NCCL(ncclSend(memory, length, ncclUint8,
+                                     (rank.index + rank.size - step) % rank.size, rank.comm,
+                                     fresh));
+                EXPECT_NCCL(ncclRecv(memory + 8, length, ncclUint8, (rank.index + step) % rank.size,
+                                     rank.comm, fresh));
+                ASSERT_NCCL(ncclGroupEnd());
+                fresh.wait();
+            }
+            rank.meet();
+            EXPECT_TRUE(
+                same_bytes(pattern(8, (rank.index + 1) % rank.size + round), rank.read(8, 8)));
+        }
+    });
+}
+
 /* Among short ones, and in several chunks. */
 TEST_P(Calls, LongMessagesInAGroupAndItsGraph)
 {
