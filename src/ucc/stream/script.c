@@ -1,33 +1,37 @@
 /* Puts work on the program's streams. Signals that follow each other go in one call. */
 #include "ucc/stream/team.h"
 
+typedef enum { EVENTS, SIGNALS, KERNELS, COPIES_WITHIN, COPIES_IN, COPIES_OUT } work_t;
+
 static pthread_mutex_t turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
-/* The driver gives a stream a hardware queue with its first work. If threads do that at the same
- * moment, two may get one queue, where each rank's wait blocks the other's signal. So they take
- * turns; but not for long, since the one that has the turn may be waiting for room in its queue.
+/* Precedes work for the stream. The driver gives a stream a hardware queue when it first needs one,
+ * and each kind of work may need its own. If threads get there at the same moment, two may get one
+ * queue, where each rank's wait blocks the other's signal. So they take turns, until the end of the
+ * script; but not for long, since the one that has the turn may be waiting for room in its queue.
  * A hierarchy's calls within the host come here again. */
-static bool take_turn(void)
+static void begin_work(ucc_stream_team_t *st, work_t kind)
 {
+    ucc_script_t *script = &st->script;
+    if (st->sharers < 2 || script->capture || script->had_work & UCS_BIT(kind))
+        return;
+    script->had_work |= UCS_BIT(kind);
     uint64_t due = ucs_clock_read(CLOCK_REALTIME) + 100 * UCS_MSEC;
-    return !pthread_mutex_timedlock(
-        &turn, &(struct timespec){ (time_t)(due / UCS_SEC), (long)(due % UCS_SEC) });
-}
-
-/* Follows each call of the driver that gives the stream work. */
-static void check_work(ucc_stream_team_t *st, int error, const char *what)
-{
-    st->script.used_name = st->script.name;
-    ucc_stream_check(st, &st->script.gpu, error, what);
+    script->has_turn = script->has_turn ||
+                       !pthread_mutex_timedlock(&turn, &(struct timespec){ (time_t)(due / UCS_SEC),
+                                                                           (long)(due % UCS_SEC) });
 }
 
 void ucc_script_flush(ucc_stream_team_t *st)
 {
     ucc_script_t *script = &st->script;
-    if (script->count)
-        check_work(
-            st, script->gpu.call->streams->signal(script->stream, script->signals, script->count),
-            "signal from a stream");
+    if (!script->count)
+        return;
+    begin_work(st, SIGNALS);
+    ucc_stream_check(
+        st, &script->gpu,
+        script->gpu.call->streams->signal(script->stream, script->signals, script->count),
+        "signal from a stream");
     script->count = 0;
 }
 
@@ -54,17 +58,21 @@ static struct ucc_edge *edge_of_capture(ucc_script_t *script)
 }
 
 /* `last` orders work outside graphs, and whole graphs. Within one, its edge does. */
-static int follow_earlier_work(ucc_script_t *script, bool is_in_company)
+static int follow_earlier_work(ucc_stream_team_t *st)
 {
+    ucc_script_t *script = &st->script;
     const ucs_gpu_streams_t *call = script->gpu.call->streams;
     int error = call->capture_id(script->stream, &script->capture);
     if (error)
         return error;
     /* A new stream often has the handle of one that is gone. */
     const uint64_t id = script->capture ? 0 : call->stream_id(script->stream);
-    script->name = id || script->capture ? id : ~(uintptr_t)script->stream;
-    script->has_turn =
-        is_in_company && script->name && script->name != script->used_name && take_turn();
+    const uint64_t name = id ?: ~(uintptr_t)script->stream;
+    if (!script->capture && name != script->name) {
+        script->name = name;
+        script->had_work = 0;
+    }
+    begin_work(st, EVENTS);
 
     const struct ucc_edge *edge = edge_of_capture(script);
     if (edge)
@@ -100,8 +108,7 @@ void ucc_script_use(ucc_stream_team_t *st, ucs_gpu_stream_t *stream)
     script->stream = stream;
     script->has_stream = true;
     __atomic_store_n(&st->has_submitted, true, __ATOMIC_RELEASE);
-    ucc_stream_check(st, &script->gpu, follow_earlier_work(script, st->sharers > 1),
-                     "use the call's stream");
+    ucc_stream_check(st, &script->gpu, follow_earlier_work(st), "use the call's stream");
 }
 
 uint64_t ucc_script_mark(ucc_stream_team_t *st)
@@ -163,10 +170,15 @@ void ucc_script_ask(ucc_stream_team_t *st, unsigned index, const uint64_t *words
     ucc_script_set(st, desk, state);
 }
 
+static bool is_on_host(const void *address)
+{
+    return ucs_memory_query(address).type == UCS_MEMORY_TYPE_HOST;
+}
+
 static bool is_pageable(const ucc_script_t *script, const void *address)
 {
     void *seen;
-    return script->may_be_pageable && ucs_memory_query(address).type == UCS_MEMORY_TYPE_HOST &&
+    return script->may_be_pageable && is_on_host(address) &&
            script->gpu.call->streams->pinned_address((void *)address, &seen);
 }
 
@@ -181,8 +193,10 @@ void ucc_script_copy(ucc_stream_team_t *st, void *to, const void *from, size_t l
     if (!script->capture && (is_pageable(script, to) || is_pageable(script, from)))
         ucc_stream_check(st, &script->gpu, script->gpu.call->stream_wait(script->stream),
                          "wait for the call's stream");
-    check_work(st, script->gpu.call->copy(script->stream, to, from, length),
-               "copy a call's buffer");
+    if (st->sharers > 1)
+        begin_work(st, is_on_host(to) ? COPIES_OUT : is_on_host(from) ? COPIES_IN : COPIES_WITHIN);
+    ucc_stream_check(st, &script->gpu, script->gpu.call->copy(script->stream, to, from, length),
+                     "copy a call's buffer");
 }
 
 void ucc_script_write(ucc_stream_team_t *st, char *to, const void *data, size_t length)
@@ -200,10 +214,11 @@ static void launch(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, unsigned blo
     ucc_script_t *script = &st->script;
     const ucs_gpu_runtime_t *call = script->gpu.call;
     ucc_script_flush(st);
-    check_work(st,
-               (is_early ? call->streams->launch_early
-                         : call->launch)(script->stream, kernel, blocks, UCC_GPU_THREADS, argument),
-               "start a kernel");
+    begin_work(st, KERNELS);
+    ucc_stream_check(st, &script->gpu,
+                     (is_early ? call->streams->launch_early : call->launch)(
+                         script->stream, kernel, blocks, UCC_GPU_THREADS, argument),
+                     "start a kernel");
 }
 
 void ucc_script_launch_mesh(ucc_stream_team_t *st, ucs_gpu_kernel_t *kernel, unsigned blocks,

@@ -92,7 +92,6 @@ static inline ucc_stream_region_t *ucc_region_of(ucs_list_t *link)
 typedef struct ucc_script {
     ucs_gpu_t gpu;
     ucs_gpu_stream_t *stream;
-    uint64_t name; /* of the stream: its id, or else its handle; 0 in a capture */
     bool has_stream, has_turn, is_marked, gives_way;
     bool may_be_pageable; /* a buffer of its calls */
     uint64_t capture;     /* 0 outside one */
@@ -107,7 +106,8 @@ typedef struct ucc_script {
         ucs_gpu_node_t *trail;  /* records `last` */
     } edges[UCC_OPEN_CAPTURES]; /* of the latest captures, which may take turns */
     unsigned captures;
-    uint64_t used_name;    /* of the last stream that was given more than events */
+    uint64_t name;         /* of the last stream outside a capture: its id, or else its handle */
+    unsigned had_work;     /* a bit for each kind that this stream has been given */
     uint64_t stream_id;    /* where `last` was recorded; 0 if unknown */
     uint64_t last_capture; /* 0 until there has been one */
     uint64_t written[UCC_DESKS][UCC_DESK_WORDS]; /* what the own desks will hold, until then */

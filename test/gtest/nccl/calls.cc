@@ -156,16 +156,16 @@ TEST_P(Calls, SendsInGroups)
     });
 }
 
-/* On a real GPU, threads whose streams get their first work at one moment can get one queue. */
-TEST_P(Calls, FirstWorkOnAStreamAfterAnEmptyCall)
+/* On a real GPU, threads whose streams first get a kind of work at one moment can get one queue.
+ * These calls give nothing, then a copy on the GPU, then signals, then copies by the host. */
+TEST_P(Calls, EachKindOfWorkReachesANewStreamInACallOfItsOwn)
 {
     run([](Rank &rank) {
         for (int round = 0; round < 20; round++) {
             const Stream fresh;
             uint8_t *memory = rank.memory.data();
             rank.write(0, pattern(8, rank.index + round));
-            for (unsigned length : { 0, 8 }) {
-                const unsigned step = length ? 1 : 0;
+            for (auto [length, step] : { std::pair(0u, 0u), { 8, 0 }, { 0, 1 }, { 8, 1 } }) {
                 rank.meet();
                 ASSERT_NCCL(ncclGroupStart());
                 EXPECT_NCCL(ncclSend(memory, length, ncclUint8,
