@@ -48,7 +48,7 @@ bool ucs_cpu_has_mesh(void)
 bool ucs_cpu_overwrites_quickly(void)
 {
 #ifdef __x86_64__
-    return __builtin_cpu_is("amd") && __builtin_cpu_supports("vpclmulqdq");
+    return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect");
 #else
     return false;
 #endif

@@ -15,7 +15,7 @@ ucs_simd_t ucs_cpu_simd(void);
 bool ucs_cpu_has_mesh(void);
 
 /* Whether ucs_cache_overwrite() takes lines from another core without waiting for each, as on
- * AMD's processors since Zen 3. A copy through shared memory then beats the kernel's. */
+ * AMD's processors since Zen 5. A copy through shared memory then beats the kernel's. */
 bool ucs_cpu_overwrites_quickly(void);
 
 /* The bytes of a core's own cache, and of the one that it shares; typical ones if unknown. */
