@@ -91,10 +91,15 @@ static __attribute__((noinline)) ucc_status_t prepare(const ucc_coll_args_t *arg
     if (ucs_unlikely(team->declines))
         return ucc_decline(team->declines);
     ucc_context_t *context = request->context = team->context;
-    request->is_aside = context->under_open_mpi && ucc_open_mpi_may_be_unordered(args);
-    if (request->is_aside && args->coll_type != UCC_COLL_TYPE_ALLREDUCE)
-        return ucc_decline("Open MPI makes calls like it in an order that differs between ranks");
     ucc_recipe_begin(&ucc_collective_of(request)->recipe, args, team, team->node.key);
+    request->is_aside = false;
+    if (ucs_unlikely(context->under_open_mpi && ucc_open_mpi_may_be_unordered(args))) {
+        ucc_recipe_void(&ucc_collective_of(request)->recipe);
+        if (args->coll_type != UCC_COLL_TYPE_ALLREDUCE)
+            return ucc_decline(
+                "Open MPI makes calls like it in an order that differs between ranks");
+        request->is_aside = !ucc_open_mpi_is_programs(&context->open_mpi, args);
+    }
     ucc_status_t status = read_arguments(args, request);
     if (status != UCC_OK)
         return status;

@@ -3,6 +3,10 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
+#include <unwind.h>
+
+#define MOST_FRAMES 10 /* up to an MPI call: four of ours, and two for each of Open MPI's layers   \
+                        */
 
 /* Whether a rank of one group is the same process as a rank of another. MPI_IDENT is 0. */
 static bool are_one(const ucc_open_mpi_calls_t *mpi, void *const groups[2], const int ranks[2])
@@ -67,14 +71,25 @@ static ucc_open_mpi_calls_t look_up(const void *function)
     void *library = is_in_scope || !file ? RTLD_DEFAULT : dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
     if (!is_in_scope && !library)
         return (ucc_open_mpi_calls_t){ 0 };
-    ucc_open_mpi_calls_t calls = { dlsym(library, "PMPI_Comm_f2c"),
-                                   dlsym(library, "PMPI_Comm_group"),
-                                   dlsym(library, "PMPI_Group_incl"),
-                                   dlsym(library, "PMPI_Group_compare"),
-                                   dlsym(library, "PMPI_Group_free") };
+    ucc_open_mpi_calls_t calls = {
+        dlsym(library, "PMPI_Comm_f2c"),   dlsym(library, "PMPI_Comm_group"),
+        dlsym(library, "PMPI_Group_incl"), dlsym(library, "PMPI_Group_compare"),
+        dlsym(library, "PMPI_Group_free"), dlsym(library, "PMPI_Iallreduce"),
+        dlsym(library, "opal_progress")
+    };
     if (!is_in_scope)
         dlclose(library);
     return calls;
+}
+
+static const ucc_open_mpi_calls_t *calls_of(ucc_open_mpi_t *mpi, const void *function)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    if (!mpi->is_known)
+        *mpi = (ucc_open_mpi_t){ true, look_up(function) };
+    pthread_mutex_unlock(&lock);
+    return &mpi->calls;
 }
 
 bool ucc_open_mpi_is_derived(const ucc_team_params_t *params)
@@ -87,14 +102,8 @@ bool ucc_open_mpi_is_derived(const ucc_team_params_t *params)
 bool ucc_open_mpi_spans_jobs(ucc_open_mpi_t *mpi, const ucc_team_params_t *params,
                              unsigned world_size)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    if (!ucc_open_mpi_is_derived(params))
-        return false;
-    pthread_mutex_lock(&lock);
-    if (!mpi->is_known)
-        *mpi = (ucc_open_mpi_t){ true, look_up(params->ep_map.cb.cb) };
-    pthread_mutex_unlock(&lock);
-    return has_strangers(&mpi->calls, &params->ep_map, world_size);
+    return ucc_open_mpi_is_derived(params) &&
+           has_strangers(calls_of(mpi, params->ep_map.cb.cb), &params->ep_map, world_size);
 }
 
 bool ucc_open_mpi_may_be_unordered(const ucc_coll_args_t *args)
@@ -107,6 +116,29 @@ bool ucc_open_mpi_may_be_unordered(const ucc_coll_args_t *args)
     bool agrees = reduces ? args->op == UCC_OP_MAX || args->op == UCC_OP_MIN
                           : args->coll_type == UCC_COLL_TYPE_BCAST;
     return agrees && args->src.info.count == 1 && args->src.info.datatype == UCC_DT_INT32;
+}
+
+typedef struct climb {
+    const ucc_open_mpi_calls_t *mpi;
+    unsigned frames;
+    bool is_programs;
+} climb_t;
+
+static _Unwind_Reason_Code look_at_caller(struct _Unwind_Context *frame, void *argument)
+{
+    climb_t *climb = argument;
+    _Unwind_Ptr function = _Unwind_GetRegionStart(frame);
+    climb->is_programs = function && function == (_Unwind_Ptr)climb->mpi->iallreduce;
+    bool ends = climb->is_programs || function == (_Unwind_Ptr)climb->mpi->progress;
+    return ends || ++climb->frames == MOST_FRAMES ? _URC_NORMAL_STOP : _URC_NO_REASON;
+}
+
+/* The arguments are the same, and only the callers differ. */
+bool ucc_open_mpi_is_programs(ucc_open_mpi_t *mpi, const ucc_coll_args_t *args)
+{
+    climb_t climb = { .mpi = calls_of(mpi, args->cb.cb) };
+    _Unwind_Backtrace(look_at_caller, &climb);
+    return climb.is_programs;
 }
 
 /* It takes the greatest free id, asks whether all have that, and then meets in place. */

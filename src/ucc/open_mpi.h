@@ -13,6 +13,7 @@ typedef struct ucc_open_mpi_calls {
     int (*pick)(void *, int, const int *, void **);
     int (*compare)(void *, void *, int *);
     int (*release)(void **);
+    const void *iallreduce, *progress; /* not called, but looked for on the stack */
 } ucc_open_mpi_calls_t;
 
 /* A zeroed one has yet to look them up, which takes longer than making a team. */
@@ -34,6 +35,10 @@ bool ucc_open_mpi_spans_jobs(ucc_open_mpi_t *mpi, const ucc_team_params_t *param
  * MPI_Comm_idup it makes those in the background, so each rank has them in another place among the
  * program's calls, and a team's one order cannot hold them. The answer is the same on all ranks. */
 bool ucc_open_mpi_may_be_unordered(const ucc_coll_args_t *args);
+
+/* Whether such an all-reduce, which this thread is making, is the program's MPI_Iallreduce after
+ * all. In an agreement's queue, the two would take each other's results. */
+bool ucc_open_mpi_is_programs(ucc_open_mpi_t *mpi, const ucc_coll_args_t *args);
 
 /* Tells apart the stages of an agreement, given such an all-reduce. Where several are under way,
  * each rank has the calls of one stage in the order in which those of the stage before ended. */

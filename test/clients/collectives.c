@@ -249,6 +249,28 @@ static void beside_duplication(void)
     MPI_Comm_free(&half);
 }
 
+/* Open MPI's own calls for the duplicate have these operators, and this count and type. */
+static void extremes_while_duplicating(void)
+{
+    for (int round = 0; round < 60; round++) {
+        MPI_Comm copy;
+        MPI_Request requests[5];
+        int own = 1000 + me, extremes[] = { 0, 0, own, own }, done;
+        MPI_Comm_idup(WORLD, &copy, &requests[4]);
+        for (int i = 0; i < 4; i++) {
+            for (int poll = (round + me) % ranks ? 0 : round * round; poll > 0; poll--)
+                MPI_Test(&requests[4], &done, MPI_STATUS_IGNORE);
+            MPI_Iallreduce(i < 2 ? &own : MPI_IN_PLACE, &extremes[i], 1, MPI_INT,
+                           i % 2 ? MPI_MIN : MPI_MAX, WORLD, &requests[i]);
+        }
+        MPI_Waitall(5, requests, MPI_STATUSES_IGNORE);
+        for (int i = 0; i < 4; i++)
+            CHECK(extremes[i] == 1000 + (i % 2 ? 0 : ranks - 1));
+        MPI_Barrier(copy);
+        MPI_Comm_free(&copy);
+    }
+}
+
 /* A collective goes on while its rank waits for a message that depends on it. */
 static void among_messages(void)
 {
@@ -365,6 +387,7 @@ int main(int argc, char **argv)
     RUN(on_split_communicators);
     RUN(many_in_flight);
     RUN(beside_duplication);
+    RUN(extremes_while_duplicating);
     RUN(duplicates_of_two_parents);
     RUN(duplicates_of_one_parent);
     RUN(among_messages);
