@@ -369,11 +369,11 @@ TEST(BrokenCollective, EndsOnEveryRankUnderAHierarchy)
     break_every_collective({ 0, 0, 1 });
 }
 
-/* Among four ranks some only receive from each other, and hold no endpoint that could fail. */
+/* Among five ranks some only receive from each other, and hold no endpoint that could fail. */
 TEST(BrokenCollective, EndsThoughOnlyTheSenderSawTheBreak)
 {
     EXPECT_CONTAINS(log_of([] {
-                        break_collectives({ 0, 1, 2, 3 }, { { UCC_COLL_TYPE_BARRIER } });
+                        break_collectives({ 0, 1, 2, 3, 4 }, { { UCC_COLL_TYPE_BARRIER } });
                     }),
                     "may have lost messages");
 }
