@@ -1,12 +1,14 @@
 #include "ucc/open_mpi.h"
 
+#include "ucs/gpu/host.h"
+
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
 #include <unwind.h>
 
-#define MOST_FRAMES 10 /* up to an MPI call: four of ours, and two for each of Open MPI's layers   \
-                        */
+/* Up to an MPI call: four of ours, and two for each of Open MPI's layers. */
+#define MOST_FRAMES 10
 
 /* Whether a rank of one group is the same process as a rank of another. MPI_IDENT is 0. */
 static bool are_one(const ucc_open_mpi_calls_t *mpi, void *const groups[2], const int ranks[2])
@@ -87,7 +89,8 @@ static const ucc_open_mpi_calls_t *calls_of(ucc_open_mpi_t *mpi, const void *fun
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     if (!mpi->is_known)
-        *mpi = (ucc_open_mpi_t){ true, look_up(function) };
+        mpi->calls = look_up(function);
+    mpi->is_known = true;
     pthread_mutex_unlock(&lock);
     return &mpi->calls;
 }
@@ -133,11 +136,16 @@ static _Unwind_Reason_Code look_at_caller(struct _Unwind_Context *frame, void *a
     return ends || ++climb->frames == MOST_FRAMES ? _URC_NORMAL_STOP : _URC_NO_REASON;
 }
 
-/* The arguments are the same, and only the callers differ. */
+/* Only the callers tell, and finding them takes several times as long as the call. But an agreement
+ * has its numbers on the heap, and a program's are mostly on the stack. Finding the stack's bounds
+ * would slow a first communicator, so that waits until it is of use. */
 bool ucc_open_mpi_is_programs(ucc_open_mpi_t *mpi, const ucc_coll_args_t *args)
 {
+    if (mpi->has_seen_programs && ucs_is_stack(args->dst.info.buffer))
+        return true;
     climb_t climb = { .mpi = calls_of(mpi, args->cb.cb) };
     _Unwind_Backtrace(look_at_caller, &climb);
+    mpi->has_seen_programs |= climb.is_programs;
     return climb.is_programs;
 }
 

@@ -20,6 +20,7 @@ typedef struct ucc_open_mpi_calls {
 typedef struct ucc_open_mpi {
     bool is_known;
     ucc_open_mpi_calls_t calls;
+    bool has_seen_programs; /* a call that ucc_open_mpi_is_programs() is true of */
 } ucc_open_mpi_t;
 
 /* Whether the team is for another communicator than MPI_COMM_WORLD. */
@@ -37,7 +38,8 @@ bool ucc_open_mpi_spans_jobs(ucc_open_mpi_t *mpi, const ucc_team_params_t *param
 bool ucc_open_mpi_may_be_unordered(const ucc_coll_args_t *args);
 
 /* Whether such an all-reduce, which this thread is making, is the program's MPI_Iallreduce after
- * all. In an agreement's queue, the two would take each other's results. */
+ * all. In an agreement's queue, the two would take each other's results. It is called
+ * under the context's lock. */
 bool ucc_open_mpi_is_programs(ucc_open_mpi_t *mpi, const ucc_coll_args_t *args);
 
 /* Tells apart the stages of an agreement, given such an all-reduce. Where several are under way,

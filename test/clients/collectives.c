@@ -252,10 +252,13 @@ static void beside_duplication(void)
 /* Open MPI's own calls for the duplicate have these operators, and this count and type. */
 static void extremes_while_duplicating(void)
 {
+    int on_stack[4], *on_heap = zeroed(sizeof on_stack);
     for (int round = 0; round < 60; round++) {
         MPI_Comm copy;
         MPI_Request requests[5];
-        int own = 1000 + me, extremes[] = { 0, 0, own, own }, done;
+        int own = 1000 + me, *extremes = (round / 2 + me) % 3 ? on_stack : on_heap, done;
+        extremes[0] = extremes[1] = 0;
+        extremes[2] = extremes[3] = own;
         MPI_Comm_idup(WORLD, &copy, &requests[4]);
         for (int i = 0; i < 4; i++) {
             for (int poll = (round + me) % ranks ? 0 : round * round; poll > 0; poll--)
@@ -269,6 +272,7 @@ static void extremes_while_duplicating(void)
         MPI_Barrier(copy);
         MPI_Comm_free(&copy);
     }
+    free(on_heap);
 }
 
 /* A collective goes on while its rank waits for a message that depends on it. */
