@@ -366,12 +366,30 @@ UCS_INLINE void ucc_shm_fetch_with_flag(const ucc_shm_t *shm, uint64_t round, un
         ucc_shm_fetch_far(shm, round, sender, length);
 }
 
-/* For a rank that received without waiting, so that its senders may be calls ahead. It returns the
- * slot of the next round if its only sender has posted that, or else NULL. Fetching what is yet to
- * be written would take it from its writer, and a root of many readers cannot afford that. */
+/* Short calls of two ranks end sooner than a line comes. A sender that has posted the round after
+ * next will have posted a further one by the time it is fetched; or two, unless it has a root's
+ * work to do. */
+UCS_INLINE void ucc_shm_fetch_in_pair(const ucc_shm_t *shm, const ucc_call_t *call, size_t length)
+{
+    unsigned sender = !shm->rank;
+    uint64_t sure = shm->posted + 2, likely = sure + (call->kind & UCC_TO_ROOT ? 2 : 1);
+    if (!ucc_shm_has_posted(ucc_shm_slot(shm, sure, sender), sure))
+        return;
+    __builtin_prefetch(ucc_shm_slot(shm, likely, sender));
+    ucc_shm_fetch_far(shm, length <= UCC_PAIRED_BYTES ? likely : sure, sender, length);
+}
+
+/* For a rank that received without waiting, so that its senders may be calls ahead. After a long
+ * one, it returns the slot of the next round if its only sender has posted that; or else NULL.
+ * Fetching what is yet to be written would take it from its writer, and a root of many readers
+ * cannot afford that. */
 UCS_INLINE const ucc_slot_t *ucc_shm_fetch_ahead(const ucc_shm_t *shm, const ucc_call_t *call,
                                                  size_t length)
 {
+    if (shm->size == 2 && length <= UCC_SLOT_BYTES / 2) {
+        ucc_shm_fetch_in_pair(shm, call, length);
+        return NULL;
+    }
     if (call->kind & UCC_TO_ROOT && shm->size > 2) {
         for (unsigned rank = 0; rank < shm->size; rank++) {
             __builtin_prefetch(ucc_shm_slot(shm, shm->posted + 2, rank));
