@@ -57,13 +57,14 @@ void *perf_job_broadcast(unsigned root, const void *data, size_t *size)
 
 uint64_t perf_job_calibrate(uint64_t (*run)(void *, uint64_t), void *argument, uint64_t budget)
 {
-    /* One slow trial may be a first use or a lost time slice, so it takes two to stop. */
+    /* A slow trial may be a lost time slice, or one of several first uses. So it takes four to
+     * stop, or two that each exceed the budget. */
     double fastest = (double)UINT64_MAX;
-    for (uint64_t count = 1, slow = 0; slow < 2;) {
+    for (uint64_t count = 1, slow = 0; slow < 4;) {
         uint64_t time = perf_job_max(run(argument, count) + 1);
         fastest = ucs_min(fastest, (double)time / count);
         if (time >= budget / 16)
-            slow++;
+            slow += time > budget ? 2 : 1;
         else
             count *= time < budget / 128 ? 8 : 2;
     }
