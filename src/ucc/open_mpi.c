@@ -74,10 +74,10 @@ static ucc_open_mpi_calls_t look_up(const void *function)
     if (!is_in_scope && !library)
         return (ucc_open_mpi_calls_t){ 0 };
     ucc_open_mpi_calls_t calls = {
-        dlsym(library, "PMPI_Comm_f2c"),   dlsym(library, "PMPI_Comm_group"),
-        dlsym(library, "PMPI_Group_incl"), dlsym(library, "PMPI_Group_compare"),
-        dlsym(library, "PMPI_Group_free"), dlsym(library, "PMPI_Iallreduce"),
-        dlsym(library, "opal_progress")
+        dlsym(library, "PMPI_Comm_f2c"),     dlsym(library, "PMPI_Comm_group"),
+        dlsym(library, "PMPI_Group_incl"),   dlsym(library, "PMPI_Group_compare"),
+        dlsym(library, "PMPI_Group_free"),   dlsym(library, "PMPI_Iallreduce"),
+        dlsym(library, "PMPI_Iallreduce_c"), dlsym(library, "opal_progress")
     };
     if (!is_in_scope)
         dlclose(library);
@@ -111,8 +111,9 @@ bool ucc_open_mpi_spans_jobs(ucc_open_mpi_t *mpi, const ucc_team_params_t *param
 
 bool ucc_open_mpi_may_be_unordered(const ucc_coll_args_t *args)
 {
-    /* Only its non-blocking calls have a callback. */
-    if (!(args->mask & UCC_COLL_ARGS_FIELD_CB) || args->mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET)
+    /* Its blocking calls have no callback, and only a program makes persistent ones. */
+    if (!(args->mask & UCC_COLL_ARGS_FIELD_CB) || args->mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET ||
+        (args->mask & UCC_COLL_ARGS_FIELD_FLAGS && args->flags & UCC_COLL_ARGS_FLAG_PERSISTENT))
         return false;
     /* For an inter-communicator it reduces and broadcasts within each group. */
     bool reduces = args->coll_type & (UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE);
@@ -131,7 +132,8 @@ static _Unwind_Reason_Code look_at_caller(struct _Unwind_Context *frame, void *a
 {
     climb_t *climb = argument;
     _Unwind_Ptr function = _Unwind_GetRegionStart(frame);
-    climb->is_programs = function && function == (_Unwind_Ptr)climb->mpi->iallreduce;
+    climb->is_programs = function && (function == (_Unwind_Ptr)climb->mpi->iallreduce ||
+                                      function == (_Unwind_Ptr)climb->mpi->iallreduce_c);
     bool ends = climb->is_programs || function == (_Unwind_Ptr)climb->mpi->progress;
     return ends || ++climb->frames == MOST_FRAMES ? _URC_NORMAL_STOP : _URC_NO_REASON;
 }

@@ -13,7 +13,7 @@ typedef struct ucc_open_mpi_calls {
     int (*pick)(void *, int, const int *, void **);
     int (*compare)(void *, void *, int *);
     int (*release)(void **);
-    const void *iallreduce, *progress; /* not called, but looked for on the stack */
+    const void *iallreduce, *iallreduce_c, *progress; /* not called, but looked for on the stack */
 } ucc_open_mpi_calls_t;
 
 /* A zeroed one has yet to look them up, which takes longer than making a team. */

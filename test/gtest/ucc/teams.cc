@@ -170,6 +170,23 @@ TEST(Siding, CarriesOpenMpisOwnCallsInAnyOrderAndGetsSharedMemory)
     in_world(4, body, "OMPI");
 }
 
+TEST(Siding, IsNotForPersistentCalls)
+{
+    auto body = [](Rank &rank, unsigned index) {
+        ucc_team_h team = late_team(rank, 2, index);
+        int own = int(index), greatest = -1;
+        ucc_coll_args_t args = allreduce(&own, &greatest, 1, UCC_DT_INT32, UCC_OP_MAX);
+        args.mask |= UCC_COLL_ARGS_FIELD_CB | UCC_COLL_ARGS_FIELD_FLAGS;
+        args.flags |= UCC_COLL_ARGS_FLAG_PERSISTENT;
+        args.cb.cb = [](void *, ucc_status_t) {};
+        ASSERT_UCC(rank.run(team, args));
+        EXPECT_EQ(1, greatest);
+        EXPECT_TRUE(ucs_list_is_empty(&team->subteams));
+        EXPECT_UCC(ucc_team_destroy(team));
+    };
+    in_world(2, body, "OMPI");
+}
+
 TEST(Siding, CallsBackOnceInEachProgress)
 {
     auto body = [](Rank &rank, unsigned) {
