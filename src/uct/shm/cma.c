@@ -46,6 +46,11 @@ static void measure(void)
                      ". UCX_TLS=^cma hides this line");
 }
 
+double cma_call_time(void)
+{
+    return measured.fixed;
+}
+
 /* Under Yama only ancestors may reach a process's memory. This admits the launcher's other
  * descendants, which are the job's ranks, and nobody else. */
 static void admit_siblings(void)

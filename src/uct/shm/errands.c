@@ -25,6 +25,11 @@ enum {
 
 #define PATIENCE (5 * UCS_USEC)
 
+/* `most_lone` is for a kernel's call of so many nanoseconds. For each further one, a lone errand
+ * pays for so many more bytes. */
+#define QUICK_CALL 800
+#define LONE_BYTE_RATE 8
+
 /* Lengths are of a get, and of a put. A get's lines travel twice. */
 typedef struct {
     size_t most_lone[2]; /* from here to LEAST_LONE_SHARED, an errand pays only in a stream */
@@ -197,8 +202,10 @@ static bool peer_polls(shm_ep_t *ep)
 static bool pays(shm_ep_t *ep, size_t length, bool writes)
 {
     const bool is_stream = !ucs_list_is_empty(&ep->errands.open);
+    const size_t most = limits_of(ep)->most_lone[writes];
 
-    if (length <= limits_of(ep)->most_lone[writes] || length >= LEAST_LONE_SHARED)
+    if (length <= most || length >= LEAST_LONE_SHARED ||
+        (double)(length - most) <= (cma_call_time() - QUICK_CALL) * LONE_BYTE_RATE)
         return true;
     if (is_stream)
         ep->errands.lone = 0;

@@ -129,6 +129,8 @@ void shm_detach(uct_mapping_t *mapping);
 
 /* cma.c: always by the kernel. */
 ucs_status_t cma_copy(shm_ep_t *ep, const uct_transfer_t *transfer, bool writes);
+/* What that costs for one byte, in nanoseconds. */
+double cma_call_time(void);
 
 /* errands.c */
 void shm_errands_open(shm_iface_t *iface);
