@@ -13,6 +13,14 @@ static char *half_of(const ucp_request_t *request, unsigned half, ucp_packed_rke
     return ucp_room_show(request->data.seat, key) + half * UCP_SHUTTLE_PIECE;
 }
 
+/* Pieces are about equal: a short one would leave its sender waiting for the copy before it. */
+static size_t next_piece(size_t left)
+{
+    const size_t pieces = ucs_align_up(left, UCP_SHUTTLE_PIECE) / UCP_SHUTTLE_PIECE;
+
+    return pieces > 1 ? ucs_align_up(left / pieces, UCS_CACHE_LINE) : left;
+}
+
 /* Without a seat, or if the sender cannot write there, all the rest comes in messages. */
 static bool ask_for_next(ucp_request_t *request)
 {
@@ -20,7 +28,7 @@ static bool ask_for_next(ucp_request_t *request)
     ucp_packed_rkey_t key = { 0 };
 
     if (!request->exchange.is_roomless) {
-        ask.end = ucs_min(ask.end, ask.offset + UCP_SHUTTLE_PIECE);
+        ask.end = ask.offset + next_piece(ask.end - ask.offset);
         ask.address = (uintptr_t)half_of(request, !request->rndv.half, &key) - ask.offset;
     }
     if (!ucp_rndv_ask(request, ask, &key))
