@@ -12,6 +12,7 @@
 #include "ucp/request.h"
 
 #define UCP_STREAK_SETBACK 256
+#define UCP_LEAST_LONG 8192 /* bytes of a whole message that sets a streak back */
 
 /* Bits of a pair number. A twin pairs with its number's neighbour, so both can be on one worker.
  * A unique pair is random, pairs whatever the peer, and does not outlive the peer's close. */
@@ -212,10 +213,21 @@ UCS_INLINE bool ucp_request_may_gather(const ucp_request_t *request)
     return request->data.dt_class != UCP_CLASS_CONTIG && request->ep->config->overwrites;
 }
 
+/* Data that comes by way of memory is late, which only further data behind it makes up for. */
+UCS_INLINE bool ucp_request_may_bypass(const ucp_request_t *request)
+{
+    const struct ucp_ep *ep = request->ep;
+
+    return ep->config->bulk_fragment && request->data.memory.type == UCS_MEMORY_TYPE_HOST &&
+           request->data.length > (ep->streak > 0 ? ep->config->fragment : UCP_MOST_LONE_IN_CACHE);
+}
+
 /* The most of the request's data that should go into its next message. Pieces that are slow to
  * gather are slow to scatter too, so the reader has to start sooner. */
 UCS_INLINE size_t ucp_request_fragment(const ucp_request_t *request)
 {
+    if (ucp_request_may_bypass(request))
+        return request->ep->config->bulk_fragment;
     return ucp_request_may_gather(request) && !request->worker->packer.is_bulk
                ? UCP_GATHERED_FRAGMENT
                : request->ep->config->fragment;
@@ -225,8 +237,11 @@ UCS_INLINE size_t ucp_request_fragment(const ucp_request_t *request)
 UCS_INLINE ucs_status_t ucp_request_pack(ucp_request_t *request, size_t offset, void *room,
                                          size_t *length)
 {
-    return ucp_request_may_gather(request) && *length >= UCS_LEAST_OVERWRITE
-               ? ucp_packer_pack(&request->worker->packer, &request->data, offset, room, length)
+    const bool bypasses = ucp_request_may_bypass(request);
+
+    return (bypasses || ucp_request_may_gather(request)) && *length >= UCS_LEAST_OVERWRITE
+               ? ucp_packer_pack(&request->worker->packer, &request->data, offset, room, length,
+                                 bypasses)
                : ucp_iter_pack(&request->data, offset, room, length);
 }
 

@@ -6,6 +6,7 @@
 
 #define MOST_GATHERED 16384
 #define BULK_BYTE_TIME 0.125 /* nanoseconds */
+#define BYPASS_LAG 0.05      /* the same: the clock misses a byte's way to memory, and back */
 
 void ucp_packer_close(ucp_packer_t *packer)
 {
@@ -25,7 +26,7 @@ void ucp_packer_count(ucp_packer_t *packer, double byte_time)
 }
 
 ucs_status_t ucp_packer_pack(ucp_packer_t *packer, ucp_iter_t *data, size_t offset, void *room,
-                             size_t *length)
+                             size_t *length, bool bypasses)
 {
     if (!packer->gathered)
         packer->gathered = aligned_alloc(UCS_CACHE_LINE, MOST_GATHERED);
@@ -34,12 +35,18 @@ ucs_status_t ucp_packer_pack(ucp_packer_t *packer, ucp_iter_t *data, size_t offs
 
     const bool gathers = ucp_packer_gathers(packer), is_timed = ucp_packer_is_timed(packer);
     const uint64_t start = is_timed ? ucs_now() : 0;
+    const bool is_gathered = gathers && ucp_iter_is_plain(data);
     const ucs_status_t status =
-        ucp_iter_pack(data, offset, gathers ? packer->gathered : room, length);
+        is_gathered ? UCS_OK
+                    : ucp_iter_pack(data, offset, gathers ? packer->gathered : room, length);
     if (status != UCS_OK)
         return status;
-    if (gathers)
+    if (gathers && *length < UCS_LEAST_OVERWRITE) /* a generic datatype stopped short */
         uct_copy_to_message(room, packer->gathered, *length);
-    ucp_packer_count(packer, is_timed ? (double)(ucs_now() - start) / (double)*length : 0);
+    else if (gathers)
+        (bypasses ? ucs_cache_bypass : ucs_cache_overwrite)(
+            room, is_gathered ? data->buffer + offset : packer->gathered, *length);
+    const double byte_time = is_timed ? (double)(ucs_now() - start) / (double)*length : 0;
+    ucp_packer_count(packer, byte_time + (gathers && bypasses ? BYPASS_LAG : 0));
     return UCS_OK;
 }

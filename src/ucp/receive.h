@@ -59,7 +59,7 @@ UCS_INLINE bool ucp_arrival_parse(ucp_ep_h ep, ucp_kind_t kind, ucp_form_t form,
                                                              : SIZE_MAX);
     }
     arrival->length = form == UCP_FORM_WHOLE ? arrival->size : ucp_arrival_take_word(arrival);
-    if (form != UCP_FORM_WHOLE)
+    if (form != UCP_FORM_WHOLE || arrival->size >= UCP_LEAST_LONG)
         ep->streak = -UCP_STREAK_SETBACK;
     arrival->carries_data = form == UCP_FORM_OFFER && !arrival->length;
 

@@ -30,16 +30,17 @@ static ucp_config_entry_t *intern(ucp_config_set_t *set, ucp_context_h context, 
         return NULL;
 
     const uct_md_t *md = context->mds[ep.message_lane];
-    size_t fragment = ucs_min(md->fragment, md->max_message - FRAGMENT_UNIT);
-    *config =
-        (ucp_config_entry_t){ set->count,
-                              context,
-                              ep,
-                              remote ? *remote : (ucp_rkey_key_t){ 0 },
-                              fragment - fragment % FRAGMENT_UNIT,
-                              md->transport->commit_from ? md->max_message - FRAGMENT_UNIT : 0,
-                              remote != NULL,
-                              md->overwrites };
+    const size_t longest = md->max_message - FRAGMENT_UNIT;
+    const size_t fragment = ucs_min(md->fragment, longest);
+    *config = (ucp_config_entry_t){ set->count,
+                                    context,
+                                    ep,
+                                    remote ? *remote : (ucp_rkey_key_t){ 0 },
+                                    fragment - fragment % FRAGMENT_UNIT,
+                                    md->transport->commit_from ? longest : 0,
+                                    md->bypasses ? longest - longest % FRAGMENT_UNIT : 0,
+                                    remote != NULL,
+                                    md->overwrites };
     ucs_list_init(&config->tables.all);
     return entries[set->count++] = config;
 }

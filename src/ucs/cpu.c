@@ -9,6 +9,7 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <emmintrin.h>
 
 /* Not every compiler's builtin knows it. A virtual machine is slow to answer, so it is asked once.
  */
@@ -45,27 +46,50 @@ bool ucs_cpu_has_mesh(void)
 #endif
 }
 
-bool ucs_cpu_overwrites_quickly(void)
+bool ucs_cpu_has_clusters(void)
 {
 #ifdef __x86_64__
-    return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect");
+    return __builtin_cpu_is("amd");
 #else
     return false;
 #endif
 }
 
-/* memcpy picks its instructions for memory that is this core's: some versions of glibc avoid the
- * string copy on AMD's processors, where vectors reach another core at a third of its speed. */
-static void copy_lines(void *to, const void *from, size_t length)
+bool ucs_cpu_overwrites_quickly(void)
 {
-#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
+#ifdef __x86_64__
+    return ucs_cpu_has_clusters() && __builtin_cpu_supports("avx512vp2intersect");
 #else
-    memcpy(to, from, length);
+    return false;
 #endif
 }
 
-void ucs_cache_overwrite(void *to, const void *from, size_t length)
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+/* memcpy picks its instructions for memory that is this core's: some versions of glibc avoid the
+ * string copy on AMD's processors, where vectors reach another core at a third of its speed. */
+static void overwrite_lines(void *to, const void *from, size_t length)
+{
+    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
+}
+
+static void stream_lines(void *to, const void *from, size_t length)
+{
+#pragma GCC unroll 4
+    for (size_t i = 0; i < length / sizeof(__m128i); i++)
+        _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i_u *)from + i));
+    _mm_sfence();
+}
+#else
+static void overwrite_lines(void *to, const void *from, size_t length)
+{
+    memcpy(to, from, length);
+}
+
+#define stream_lines overwrite_lines
+#endif
+
+UCS_INLINE void copy_by_lines(void *to, const void *from, size_t length,
+                              void (*copy_lines)(void *, const void *, size_t))
 {
     const size_t front = -(uintptr_t)to % UCS_CACHE_LINE;
     const size_t back = length - (length - front) % UCS_CACHE_LINE;
@@ -73,6 +97,16 @@ void ucs_cache_overwrite(void *to, const void *from, size_t length)
     memcpy((char *)to + back, (const char *)from + back, length - back);
     copy_lines((char *)to + front, (const char *)from + front, back - front);
     memcpy(to, from, front);
+}
+
+void ucs_cache_overwrite(void *to, const void *from, size_t length)
+{
+    copy_by_lines(to, from, length, overwrite_lines);
+}
+
+void ucs_cache_bypass(void *to, const void *from, size_t length)
+{
+    copy_by_lines(to, from, length, stream_lines);
 }
 
 static size_t cache_size(int name, size_t typical)

@@ -14,6 +14,9 @@ ucs_simd_t ucs_cpu_simd(void);
  * from another core, or from that cache, as from memory. */
 bool ucs_cpu_has_mesh(void);
 
+/* Whether only groups of cores share a last cache, as in AMD's processors. */
+bool ucs_cpu_has_clusters(void);
+
 /* Whether ucs_cache_overwrite() takes lines from another core without waiting for each, as on
  * AMD's processors since Zen 5. A copy through shared memory then beats the kernel's. */
 bool ucs_cpu_overwrites_quickly(void);
@@ -39,6 +42,9 @@ UCS_INLINE void ucs_cpu_relax(void)
  * fetch those that it replaces whole. A part of a line at the front is written last. */
 #define UCS_LEAST_OVERWRITE 2048
 void ucs_cache_overwrite(void *to, const void *from, size_t length);
+
+/* The same, but whole lines go straight to memory. Later stores do not overtake them. */
+void ucs_cache_bypass(void *to, const void *from, size_t length);
 
 UCS_INLINE void ucs_copy_for_reader(void *to, const void *from, size_t length)
 {

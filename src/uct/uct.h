@@ -68,6 +68,7 @@ typedef struct uct_md {
     uint64_t memory_types;          /* those that it can register, one bit each */
     bool segments_only;             /* it registers only regions that have a segment */
     bool overwrites;                /* its messages are best written in long copies */
+    bool bypasses;                  /* its longest may be quickest with ucs_cache_bypass() */
     uct_cost_t message;             /* one message, from reserve to its handler */
     uct_cost_t direct;              /* put, get, or a copy through an attached mapping */
     double registration;            /* nanoseconds to register and attach a buffer for one use */

@@ -15,6 +15,7 @@ ucs_status_t shm_md_open(const ucs_settings_t *settings, uct_md_t **md, const ch
 {
     static atomic_flag told = ATOMIC_FLAG_INIT;
     const bool is_quick = ucs_cpu_overwrites_quickly();
+    const double byte_time = is_quick ? 0.02 : ucs_cpu_has_mesh() ? 0.165 : 0.125;
 
     if (!ucs_unix_tells_users_apart()) {
         *why =
@@ -30,7 +31,8 @@ ucs_status_t shm_md_open(const ucs_settings_t *settings, uct_md_t **md, const ch
                                      .memory_types = UCS_BIT(UCS_MEMORY_TYPE_HOST),
                                      .segments_only = true,
                                      .overwrites = is_quick,
-                                     .message = { 200, is_quick ? 0.02 : 0.125 },
+                                     .bypasses = !is_quick && ucs_cpu_has_clusters(),
+                                     .message = { 200, byte_time },
                                      .direct = { 20, is_quick ? 0.016 : 0.05 },
                                      .max_message = RING_MAX_MESSAGE,
                                      .fragment = is_quick ? RING_MAX_MESSAGE : 8192 },

@@ -68,7 +68,8 @@ static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned
 {
     const void *record = (const void *)ring_mark(ep->writer.data, ep->writer.position);
     const size_t size = ring_after(0, length, false);
-    const bool is_overwritten = ep->iface->overwrites && length > UCS_LEAST_OVERWRITE;
+    const bool is_overwritten = ep->iface->overwrites ? length > UCS_LEAST_OVERWRITE
+                                                      : ep->iface->bypasses && size > MAX_ANSWER;
 
     ring_commit(&ep->writer, id, length,
                 size == UCS_CACHE_LINE || ep->iface->answers || is_overwritten);

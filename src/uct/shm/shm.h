@@ -111,8 +111,8 @@ struct shm_iface {
     uint64_t burst;     /* our messages since the last empty poll */
     uint64_t caught_up; /* when the last poll reached the end of a stream; 0 once we send */
     stay_t stay;
-    bool overwrites;         /* the md's */
-    ucs_list_t with_errands; /* endpoints */
+    bool overwrites, bypasses; /* the md's */
+    ucs_list_t with_errands;   /* endpoints */
     ucs_pool_t errands;
     int listener;
     uint64_t secret;

@@ -47,11 +47,29 @@ TEST(Packer, GivesTheSameBytesEitherWay)
         ucp_packer_t packer = { reinterpret_cast<char *>(unused.data()), UCP_PACKER_PERIOD - 1 };
         size_t length = room.size();
         packer.is_direct = is_direct;
-        EXPECT_OK(ucp_packer_pack(&packer, &data, 0, room.data(), &length));
+        EXPECT_OK(ucp_packer_pack(&packer, &data, 0, room.data(), &length, false));
         EXPECT_TRUE(room == contents);
         EXPECT_EQ(!is_direct, unused == contents);
     }
     ucp_iter_close(&data);
+}
+
+TEST(Packer, BypassesTheCachesWithPlainDataAtAnyAlignment)
+{
+    const Bytes contents = pattern(3000, 2);
+    ucp_packer_t packer = {};
+    ucp_iter_t data;
+
+    ucp_iter_open_host(&data, contents.data(), contents.size());
+    for (size_t shift = 0; shift < UCS_CACHE_LINE; shift++) {
+        size_t length = UCS_LEAST_OVERWRITE + 7 * shift;
+        Bytes room(contents.size()), expected = room;
+        std::copy_n(&contents[3 * shift], length, &expected[shift]);
+        packer.packs = UCP_PACKER_PERIOD - 1;
+        EXPECT_OK(ucp_packer_pack(&packer, &data, 3 * shift, &room[shift], &length, true));
+        EXPECT_TRUE(room == expected) << shift;
+    }
+    ucp_packer_close(&packer);
 }
 
 TEST(Shelves, ForLongMessagesTogetherStopGrowingAt8MiB)

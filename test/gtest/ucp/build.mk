@@ -12,7 +12,7 @@ ucp_test_SOURCES = test/gtest/ucp/job.cc test/gtest/ucp/job.h \
 	test/gtest/ucp/tag.cc \
 	test/gtest/ucp/worker.cc
 ucp_test_LDADD = $(test_libs)
-ucp_test_LDFLAGS = -Wl,--wrap=ucs_cpu_overwrites_quickly
+ucp_test_LDFLAGS = -Wl,--wrap=ucs_cpu_overwrites_quickly,--wrap=ucs_cpu_has_clusters
 
 check_PROGRAMS += registration_bench
 registration_bench_SOURCES = test/bench/registration.c

@@ -377,12 +377,18 @@ std::string list_name(const testing::TestParamInfo<const char *> &info)
     return name;
 }
 
-bool rings_are_quick;
+bool rings_are_quick, rings_are_bypassed;
 
 // NOLINTNEXTLINE(*-reserved-identifier): the linker's name
 extern "C" bool __wrap_ucs_cpu_overwrites_quickly()
 {
     return rings_are_quick;
+}
+
+// NOLINTNEXTLINE(*-reserved-identifier): the linker's name
+extern "C" bool __wrap_ucs_cpu_has_clusters()
+{
+    return rings_are_bypassed;
 }
 
 void Pair::open(Settings settings, uint64_t features, ucp_worker_params_t params)

@@ -127,16 +127,21 @@ std::string printed(const std::function<void(FILE *)> &print);
 
 /* What the library is told of the processor, in the programs that are linked to ask here. So every
  * machine tests both the kernel's copies of long messages and the ring's. */
-extern bool rings_are_quick;
+extern bool rings_are_quick, rings_are_bypassed;
 
 /* Two nodes and an endpoint each way, over the transport list that is the parameter. For "self"
  * they are one node with twin endpoints. */
 class Pair : public testing::TestWithParam<const char *>
 {
 protected:
-    /* Two of the lists run as on a processor whose rings are quick. */
-    Pair() { rings_are_quick = is("posix") || is("all"); }
-    ~Pair() override { rings_are_quick = false; }
+    /* Two of the lists run as on a processor whose rings are quick, and one as on one with
+     * clusters. */
+    Pair()
+    {
+        rings_are_quick = is("posix") || is("all");
+        rings_are_bypassed = is("shm");
+    }
+    ~Pair() override { rings_are_quick = rings_are_bypassed = false; }
     void SetUp() override { open({}); }
     void open(Settings settings, uint64_t features = kAllFeatures, ucp_worker_params_t params = {});
     bool is(const char *list) const { return std::string(GetParam()) == list; }
