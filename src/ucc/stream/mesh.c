@@ -27,7 +27,8 @@ static unsigned share_out(const ucc_stream_team_t *st, const ucc_stream_call_t *
     args->tile = (is_direct ? UCC_GPU_THREADS : UCC_MESH_PACKERS / st->size / 2 * 2) * UCC_GPU_PACK;
     if (!is_direct && args->slice > (size_t)args->tile * st->mesh.blocks)
         args->tile *= 2;
-    args->tile = ucs_min(args->tile, ucs_align_up(args->slice, 32));
+    /* Ranks that shared a warp would be waited for in turn. */
+    args->tile = ucs_min(args->tile, ucs_align_up(args->slice, 32 * UCC_GPU_PACK));
     return args->piece ? ucs_min((args->slice - 1) / args->tile + 1, st->mesh.blocks) : 1;
 }
 
