@@ -8,7 +8,7 @@
 enum {
     /* Spins between two tries. Meanwhile the owner keeps its cache lines, over several stays. */
     LOCK_BACKOFF = 8,
-    POLL_BACKOFF = 2,
+    POLL_BACKOFF = 16,
     TRIES_BEFORE_INSISTING = 8, /* from then on, pollers give way */
     TRIES_BEFORE_NAPS = 256,
     MOST_REFUSALS = 64
