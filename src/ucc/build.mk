@@ -9,8 +9,9 @@ libcore_la_SOURCES += \
 	src/ucc/join.c src/ucc/kernels/avx2.c src/ucc/kernels/avx512.c src/ucc/kernels/base.c \
 	src/ucc/kernels/halves.h src/ucc/kernels/kernels.h src/ucc/kernels/loops.h \
 	src/ucc/kernels/scalar.c src/ucc/kernels/vector.h src/ucc/lib.c src/ucc/lib.h \
-	src/ucc/mapping.c src/ucc/members.c src/ucc/names.c src/ucc/names.h src/ucc/open_mpi.c \
-	src/ucc/open_mpi.h src/ucc/peer.c src/ucc/recipe.h src/ucc/reduce.c src/ucc/reduce.h \
+	src/ucc/mapping.c src/ucc/members.c src/ucc/mpi.c src/ucc/mpi.h src/ucc/names.c \
+	src/ucc/names.h src/ucc/open_mpi.c src/ucc/open_mpi.h \
+	src/ucc/peer.c src/ucc/recipe.h src/ucc/reduce.c src/ucc/reduce.h \
 	src/ucc/request.h src/ucc/roll_call.c src/ucc/roll_call.h src/ucc/select.c \
 	src/ucc/select.h src/ucc/shm/boxes.h src/ucc/shm/costs.h src/ucc/shm/direct.c \
 	src/ucc/shm/reach.c src/ucc/shm/rounds.c src/ucc/shm/shm.c src/ucc/shm/shm.h \

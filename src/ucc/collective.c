@@ -90,6 +90,8 @@ static __attribute__((noinline)) ucc_status_t prepare(const ucc_coll_args_t *arg
         return ucc_refuse("the team is not ready; ucc_team_create_test must first return UCC_OK");
     if (ucs_unlikely(team->declines))
         return ucc_decline(team->declines);
+    if (args->coll_type & team->context->withheld)
+        return ucc_decline("MPICH gets only barriers and reductions, unless UCC_OFFER is all");
     ucc_context_t *context = request->context = team->context;
     ucc_recipe_begin(&ucc_collective_of(request)->recipe, args, team, team->node.key);
     request->is_aside = false;
@@ -109,10 +111,9 @@ static __attribute__((noinline)) ucc_status_t prepare(const ucc_coll_args_t *arg
                                             .kind = __builtin_ctz(call->kind),
                                             .type = call->datatype >> UCC_DATATYPE_SHIFT,
                                             .op = call->op };
-    /* A blocking call of Open MPI's that the post did not end goes on to poll all of Open MPI. So
-     * it first waits here, but only briefly: a peer may need this rank's messages before it comes.
-     */
-    bool blocks = context->under_open_mpi && !(args->mask & UCC_COLL_ARGS_FIELD_CB);
+    /* A blocking call of an MPI's that the post did not end goes on to poll all of that MPI. So it
+     * first waits here, but only briefly: a peer may need this rank's messages before it comes. */
+    bool blocks = context->under_mpi && !(args->mask & UCC_COLL_ARGS_FIELD_CB);
     request->polls = !blocks ? 0 : context->load == UCC_LOAD_CROWDED ? LINGER_YIELDS : LINGER_POLLS;
     return ucc_request_choose(request) ? UCC_OK
                                        : ucc_decline("no algorithm serves it on this team");
@@ -146,7 +147,7 @@ ucc_status_t ucc_collective_init(ucc_coll_args_t *args, ucc_coll_req_h *handle, 
         discard(request);
     }
     ucc_context_unlock(context);
-    /* Open MPI would fall back on this rank alone, and the others would wait for it for ever. */
+    /* An MPI would fall back on this rank alone, and the others would wait for it for ever. */
     if (ucs_unlikely(status != UCC_OK) && status != UCC_ERR_NOT_SUPPORTED &&
         context->exits_on_error)
         ucc_end_process(status);

@@ -50,12 +50,16 @@ struct ucc_context {
     ucs_pool_t requests;
     ucc_request_t *spares[UCC_SPARES]; /* finalized, and still out of the pool; see recipe.h */
     const ucc_kernels_t *kernels;
-    bool threaded, traces, exits_on_error, under_open_mpi;
+    bool threaded, traces, exits_on_error, under_mpi, under_open_mpi;
     ucc_load_t load;
     unsigned idle_polls; /* algorithms zero it when they get further */
     uint64_t last_watch; /* on the coarse clock */
     uint64_t wait_report, join_timeout;
     uint64_t renewals;
+    unsigned withheld; /* the kinds of collective that it declines */
+    bool has_prefix;   /* this and the next two are as in its settings */
+    ucs_offer_t offer;
+    ucs_on_error_t on_error;
 
     ucp_context_h ucp;
     ucp_worker_h worker;

@@ -251,14 +251,14 @@ static void answer_who(ucc_team_t *team, const notice_t *notice)
         tell(team, notice->from, HERE, &notice->signature);
 }
 
-/* Every rank has a team before any can call on it, unless it is one of Open MPI's late ones. */
+/* Every rank has a team before any can call on it, unless it is one of an MPI's late ones. */
 static bool is_given_up(const ucc_context_t *context, const notice_t *notice)
 {
     const ucc_team_t *origin = ucc_team_find(context, notice->origin);
     if (origin)
         return origin->status < 0;
     return ucc_groups_include(context, notice->origin) ||
-           (notice->signature.kind != UCC_KIND_JOIN && !context->under_open_mpi);
+           (notice->signature.kind != UCC_KIND_JOIN && !context->under_mpi);
 }
 
 static void take_note(ucc_team_t *team, const notice_t *notice)

@@ -1,6 +1,7 @@
 /* Library objects and settings. */
 #include "ucc/lib.h"
 
+#include "ucc/mpi.h"
 #include "ucc/request.h"
 #include "ucc/select.h"
 
@@ -162,7 +163,7 @@ ucc_status_t ucc_lib_get_attr(ucc_lib_h lib, ucc_lib_attr_t *attr)
     if (attr->mask & UCC_LIB_ATTR_FIELD_COLL_TYPES) {
         attr->coll_types = ucc_offered_collectives();
         if (lib->config.settings->ucc_offer == UCS_OFFER_REDUCTIONS)
-            attr->coll_types &= UCC_REDUCES | UCC_COLL_TYPE_BARRIER;
+            attr->coll_types &= UCC_SAFE_FOR_MPI;
     }
     if (attr->mask & UCC_LIB_ATTR_FIELD_REDUCTION_TYPES)
         attr->reduction_types = UCC_MASK(UCC_OP_LAST);

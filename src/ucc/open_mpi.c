@@ -95,18 +95,9 @@ static const ucc_open_mpi_calls_t *calls_of(ucc_open_mpi_t *mpi, const void *fun
     return &mpi->calls;
 }
 
-bool ucc_open_mpi_is_derived(const ucc_team_params_t *params)
+bool ucc_open_mpi_spans_jobs(ucc_open_mpi_t *mpi, const ucc_ep_map_t *map, unsigned world_size)
 {
-    return (params->mask & (UCC_TEAM_PARAM_FIELD_EP_MAP | UCC_TEAM_PARAM_FIELD_OOB)) ==
-               UCC_TEAM_PARAM_FIELD_EP_MAP &&
-           params->ep_map.type == UCC_EP_MAP_CB;
-}
-
-bool ucc_open_mpi_spans_jobs(ucc_open_mpi_t *mpi, const ucc_team_params_t *params,
-                             unsigned world_size)
-{
-    return ucc_open_mpi_is_derived(params) &&
-           has_strangers(calls_of(mpi, params->ep_map.cb.cb), &params->ep_map, world_size);
+    return has_strangers(calls_of(mpi, map->cb.cb), map, world_size);
 }
 
 bool ucc_open_mpi_may_be_unordered(const ucc_coll_args_t *args)

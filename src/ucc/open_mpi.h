@@ -23,14 +23,10 @@ typedef struct ucc_open_mpi {
     bool has_seen_programs; /* a call that ucc_open_mpi_is_programs() is true of */
 } ucc_open_mpi_t;
 
-/* Whether the team is for another communicator than MPI_COMM_WORLD. */
-bool ucc_open_mpi_is_derived(const ucc_team_params_t *params);
-
-/* Whether the team is for a communicator with processes of several jobs, as after MPI_Comm_spawn.
- * Its map then gives each process's rank in that process's own job, which names the wrong peers and
+/* Whether the map is of a communicator with processes of several jobs, as after MPI_Comm_spawn.
+ * It then gives each process's rank in that process's own job, which names the wrong peers and
  * may look sound on some ranks. The answer is the same on all. For contexts of Open MPI's only. */
-bool ucc_open_mpi_spans_jobs(ucc_open_mpi_t *mpi, const ucc_team_params_t *params,
-                             unsigned world_size);
+bool ucc_open_mpi_spans_jobs(ucc_open_mpi_t *mpi, const ucc_ep_map_t *map, unsigned world_size);
 
 /* Whether the call may be one by which Open MPI agrees on a new communicator's id. For
  * MPI_Comm_idup it makes those in the background, so each rank has them in another place among the

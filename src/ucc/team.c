@@ -4,6 +4,7 @@
 #include "ucc/context.h"
 #include "ucc/engine.h"
 #include "ucc/lib.h"
+#include "ucc/mpi.h"
 #include "ucc/open_mpi.h"
 #include "ucc/roll_call.h"
 #include "ucc/steps/steps.h"
@@ -126,12 +127,7 @@ ucc_status_t ucc_team_create_post(ucc_context_h *contexts, uint32_t context_coun
     ucc_team_t *team = ucc_team_open(context);
     if (!team)
         return UCC_ERR_NO_MEMORY;
-    /* If a team is refused, Open MPI stops driving all others on that rank. It does fall back for
-     * each call that is declined. */
-    if (context->under_open_mpi &&
-        ucc_open_mpi_spans_jobs(&context->open_mpi, params, context->world_size))
-        team->declines = "its communicator has processes of several jobs";
-    team->is_late = context->under_open_mpi && ucc_open_mpi_is_derived(params);
+    ucc_mpi_admit(team, params);
     ucc_status_t status = params->mask & UCC_TEAM_PARAM_FIELD_OOB
                               ? members_from_channel(team, params)
                               : ucc_members_from_map(team, params);
@@ -217,7 +213,7 @@ ucc_status_t ucc_team_destroy(ucc_team_h team)
     ucc_context_lock(context);
     bool busy = !close_if_idle(team);
     /* MPI lets a program free a communicator on which calls are pending. */
-    if (busy && context->under_open_mpi) {
+    if (busy && context->under_mpi) {
         team->abandoned = true;
         context->abandoned_teams++;
         busy = false;

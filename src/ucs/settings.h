@@ -42,7 +42,7 @@ typedef enum { UCS_ATOMICS_GUESS, UCS_ATOMICS_CPU, UCS_ATOMICS_DEVICE } ucs_atom
 
 typedef enum { UCS_ON_ERROR_AUTO, UCS_ON_ERROR_RETURN, UCS_ON_ERROR_EXIT } ucs_on_error_t;
 
-typedef enum { UCS_OFFER_ALL, UCS_OFFER_REDUCTIONS } ucs_offer_t;
+typedef enum { UCS_OFFER_AUTO, UCS_OFFER_ALL, UCS_OFFER_REDUCTIONS } ucs_offer_t;
 
 typedef enum {
     UCS_GPU_ROUTE_AUTO,

@@ -14,7 +14,7 @@ static const char *const simd_names[] = { "base", "avx2", "avx512", "auto", NULL
 static const char *const route_names[] = { UCS_GPU_ROUTE_NAMES, NULL };
 static const char *const on_error_names[] = { "auto", "return", "exit", NULL };
 static const char *const switch_names[] = { "0", "1", "auto", NULL };
-static const char *const offer_names[] = { "all", "reductions", NULL };
+static const char *const offer_names[] = { "auto", "all", "reductions", NULL };
 
 const ucs_setting_t ucs_settings_table[] = {
     { "UCX_LOG_LEVEL", "warn", FIELD(enum, log_level),
@@ -108,11 +108,12 @@ const ucs_setting_t ucs_settings_table[] = {
       route_names },
     { "UCC_ON_ERROR", "auto", FIELD(enum, ucc_on_error),
       "Whether a failed collective returns its error or ends the process. With auto it ends the "
-      "process only under Open MPI, which would report success.",
+      "process only under an MPI, which would hide the error.",
       on_error_names },
-    { "UCC_OFFER", "all", FIELD(enum, ucc_offer),
-      "The collectives that ucc_lib_get_attr reports, and that Open MPI therefore hands over: all, "
-      "or only barriers and reductions.",
+    { "UCC_OFFER", "auto", FIELD(enum, ucc_offer),
+      "The collectives that ucc_lib_get_attr reports, and that Weft takes from an MPI: all, or "
+      "only "
+      "barriers and reductions. With auto it is all, except under MPICH.",
       offer_names },
     { "UCC_WAIT_REPORT", "60s", FIELD(time, ucc_wait_report),
       "How long a collective waits before it logs which ranks have not arrived. It waits on." },

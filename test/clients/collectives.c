@@ -92,6 +92,9 @@ static void reduce(int count, bool in_place)
     CALL(Reduce_scatter_block, Ireduce_scatter_block, source, out, count, MPI_INT, MPI_SUM);
     expect_sum(out, count, rank);
 
+#ifdef MPICH /* it keeps the next call in place to itself, and aborts where blocks overlap */
+    source = input = in;
+#endif
     int counts[MOST_RANKS];
     for (int peer = 0, start = 0; peer < size; start += counts[peer++])
         put(input + start, counts[peer] = count * (peer % 3), rank, peer);

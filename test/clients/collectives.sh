@@ -2,35 +2,12 @@
 # Open MPI 5's collectives on Weft: which are carried, and how they fail.
 # shellcheck disable=SC2317 # `check` calls the cases
 
-# shellcheck source=test/clients/mpi.sh
-. "${srcdir:?}/test/clients/mpi.sh"
+# shellcheck source=test/clients/handover.sh
+. "${srcdir:?}/test/clients/handover.sh"
 use_openmpi5
-export UCX_LOG_LEVEL=warn
-
-reductions=(allreduce barrier reduce reduce_scatter reduce_scatterv)
-others=(allgather allgatherv alltoall alltoallv bcast gather gatherv scatter scatterv)
-
-# carries "NAME..." COMMAND...: the job succeeds, and Weft's trace has just those collectives.
-# The trace goes to files, since mpirun splices the ranks' lines.
-carries() {
-    local log
-    rm -f "$scratch"/trace.*
-    UCC_COLL_TRACE=info UCX_LOG_FILE=$scratch/trace.%p job "${@:2}" >"$scratch/job.log" ||
-        { grep -hv ' call #' "$scratch/job.log" "$scratch"/trace.* && false; }
-    log=$(cat "$scratch"/trace.*)
-    lacks "$output$log" 'weft (warn|error|fatal)|Error'
-    same "$(grep -oP ' rank 0\] weft .* call #\d+: \K\w+' <<<"$log" | sort -u)" \
-        "$(tr ' ' '\n' <<<"$1" | sort)"
-}
 
 traced=(-x UCC_COLL_TRACE -x UCX_LOG_FILE)
-
-by_default() { carries "${reductions[*]}" "$weft_run" "$@" "${traced[@]}" "$scratch/collectives"; }
-
-on_request() {
-    carries "${reductions[*]} ${others[*]}" "$weft_run" --all-collectives "$@" "${traced[@]}" \
-        "$scratch/collectives" all
-}
+forms=(blocking nonblocking)
 
 # Open MPI's own trace tells the two forms of a call apart.
 both_forms() {
@@ -41,23 +18,6 @@ both_forms() {
         contains "$output" "running_ucc_$name\$"
     done
     lacks "$output" 'fallback_(i?barrier|reduce)$'
-}
-
-spawned() {
-    job "$weft_run" "${here[@]}" "$scratch/spawn"
-    same "$(grep -c '^done: ' <<<"$output")" 5
-    lacks "$output" 'weft (warn|error|fatal)|Error'
-}
-
-# fails FAULT PATTERN LAUNCHER...: in both forms, Weft ends the job before any rank hears of success.
-fails() {
-    local form
-    for form in blocking nonblocking; do
-        job "$weft_run" "${@:3}" "$scratch/broken_collective" "$1" "$form" || (($? == 1))
-        lacks "$output" 'told of success'
-        contains "$output" 'weft error: ending the process'
-        contains "$output" "weft error: .*$2"
-    done
 }
 
 benchmark() {
@@ -72,7 +32,6 @@ for program in collectives broken_collective spawn; do
     build $program "${compiler[@]}"
 done
 first_cpu=$(grep -oP 'Cpus_allowed_list:\s*\K\d+' /proc/self/status)
-disagree='all ranks must make the same call'
 lost='rank 1 .* has ended'
 # Left alone, mpirun would end the survivors before they notice.
 patient=(--runtime-options 'error-nonzero-status=false,recoverable')

@@ -88,6 +88,7 @@ collectives() {
     same "$("$run" printenv "$name")" reductions
     same "$(env "$name=all" "$run" printenv "$name")" all
     same "$(env "$name=reductions" "$run" --all-collectives printenv "$name")" all
+    same "$("$run" --all-collectives printenv UCC_OFFER)" all
     ends_with 125 'which --keep-ucx leaves out' "$run" --all-collectives --keep-ucx true
 }
 

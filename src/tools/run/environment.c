@@ -44,6 +44,8 @@ static const struct {
     /* Otherwise MPICH uses its own shared memory within a host. */
     { "MPIR_CVAR_NOLOCAL", "1" },
     { "MPIR_CVAR_CH4_NETMOD", "ucx" },
+    /* An MPICH that was built without UCC ignores it. */
+    { "MPIR_CVAR_CH4_UCC_ENABLE", "1" },
 };
 
 static UCS_F_PRINTF(2, 3) void set(const char *name, const char *format, ...)
@@ -136,6 +138,8 @@ void run_set_environment(const run_options_t *options)
 
     for (size_t i = 0; !options->keep_ucx && i < ucs_static_array_size(mpi_defaults); i++)
         set(mpi_defaults[i].name, "%s", get(mpi_defaults[i].name, mpi_defaults[i].value));
-    if (options->all_collectives)
+    if (options->all_collectives) {
         set("OMPI_UCC_OFFER", "all");
+        set("UCC_OFFER", "all");
+    }
 }

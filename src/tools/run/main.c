@@ -24,7 +24,7 @@ static const char usage[] =
     "It preloads Weft's libraries, also in ranks on other hosts, and sets what Open MPI and MPICH\n"
     "need in order to choose them, unless you have. It warns if nothing then used Weft.\n"
     "\n"
-    "      --all-collectives  take all of Open MPI's collectives, not only barriers and\n"
+    "      --all-collectives  take all of the MPI's collectives, not only barriers and\n"
     "                         reductions; a call hangs if just some ranks pass a derived type\n"
     "      --keep-ucx         leave UCX and UCC, and so MPI, as they are\n"
     "      --keep-nccl        leave NCCL and RCCL as they are\n"

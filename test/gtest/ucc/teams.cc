@@ -134,6 +134,53 @@ TEST(LateTeam, WaitsForARankThatHasYetToMakeItButNotForOneThatDestroyedIt)
     in_world(2, body, "OMPI");
 }
 
+/* MPICH's team for MPI_COMM_WORLD. */
+ucc_team_h mpich_world(Rank &rank, unsigned size, unsigned index)
+{
+    ucc_ep_map_t map = { UCC_EP_MAP_FULL, size };
+    map.cb = { [](uint64_t ep, void *) { return ep; }, &rank };
+    return rank.make_team(with_map(map, index, 0));
+}
+
+TEST(Mpich, GetsOnlyBarriersAndReductionsUnlessAllAreOffered)
+{
+    for (const char *offer : { "auto", "reductions", "all" }) {
+        ScopedEnv setting("UCC_OFFER", offer);
+        in_world(2, [&](Rank &rank, unsigned index) {
+            for (ucc_team_h team : { mpich_world(rank, 2, index), late_team(rank, 2, index) }) {
+                int value = int(index);
+                ucc_coll_args_t bcast = { 0, UCC_COLL_TYPE_BCAST };
+                bcast.src.info = { &value, 1, UCC_DT_INT32, UCC_MEMORY_TYPE_UNKNOWN };
+                const bool takes = !strcmp(offer, "all");
+                EXPECT_EQ(takes ? UCC_OK : UCC_ERR_NOT_SUPPORTED, rank.run(team, bcast));
+                EXPECT_EQ(takes ? 0 : int(index), value);
+                check_part(rank, team, index, Problem(2, 5));
+                EXPECT_UCC(rank.run(team, { 0, UCC_COLL_TYPE_BARRIER }));
+            }
+            EXPECT_TRUE(rank.context->exits_on_error);
+        });
+    }
+}
+
+TEST(Mpich, KeepsTheCallsOfACommunicatorThatSpansJobs)
+{
+    in_world(2, [](Rank &rank, unsigned index) {
+        mpich_world(rank, 2, index);
+        ucc_ep_map_t map = { UCC_EP_MAP_CB, 3 };
+        map.cb.cb = [](uint64_t ep, void *) { return ep < 2 ? ep : uint64_t(1) << 32; };
+        ucc_team_h team = rank.make_team(with_map(map, index, 1));
+        EXPECT_EQ(UCC_ERR_NOT_SUPPORTED, rank.run(team, { 0, UCC_COLL_TYPE_BARRIER }));
+    });
+}
+
+TEST(Mpich, IsNoProgramThatOnlyHasAFullMap)
+{
+    in_world(2, [](Rank &rank, unsigned index) {
+        use_once(rank, with_map({ UCC_EP_MAP_FULL, 2 }, index, 0));
+        EXPECT_FALSE(rank.context->under_mpi);
+    });
+}
+
 /* Open MPI's calls for MPI_Comm_idup have another place among the program's on each rank. */
 TEST(Siding, CarriesOpenMpisOwnCallsInAnyOrderAndGetsSharedMemory)
 {
