@@ -413,6 +413,7 @@ ucs_status_t shm_iface_open(const uct_iface_t *base, uct_iface_t **result)
     *iface = (shm_iface_t){ .base = *base, .listener = -1, .secret = ucs_random() };
     iface->overwrites = base->md->overwrites;
     iface->bypasses = base->md->bypasses;
+    iface->has_mesh = ucs_cpu_has_mesh();
     shm_errands_open(iface);
     iface->base.address_length = sizeof iface->secret;
     memcpy(iface->base.address, &iface->secret, sizeof iface->secret);

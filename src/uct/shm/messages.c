@@ -146,8 +146,10 @@ static __attribute__((noinline)) unsigned drain(shm_ep_t *ep)
     if (!iface->unanswered && iface->idle_polls) {
         const shm_ep_t *last = iface->last;
         /* Our reply's line can be on its way while the caller makes that reply. If both sides
-         * connected at once, that goes on the other connection. */
-        if (last && last->peer == ep->peer && !only_confirms(ep))
+         * connected at once, that goes on the other connection. In a mesh it gains only for a line
+         * that our last record is in. */
+        if (last && last->peer == ep->peer && !only_confirms(ep) &&
+            (!iface->has_mesh || last->writer.position % UCS_CACHE_LINE))
             ucs_cache_claim(ring_body(&last->writer), 1);
         stay_note_answer(&iface->stay, iface->idle_polls);
         budget = 1;

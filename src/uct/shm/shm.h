@@ -112,6 +112,7 @@ struct shm_iface {
     uint64_t caught_up; /* when the last poll reached the end of a stream; 0 once we send */
     stay_t stay;
     bool overwrites, bypasses; /* the md's */
+    bool has_mesh;             /* the processor's */
     ucs_list_t with_errands;   /* endpoints */
     ucs_pool_t errands;
     int listener;
