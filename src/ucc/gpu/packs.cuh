@@ -37,13 +37,18 @@ DEVICE void nap(unsigned nanoseconds)
 /* A short or misaligned pack takes a slower way, which all types share. One that starts `lead`
  * bytes before a word is three whole words, and four bytes that lie before and after those. */
 
+DEVICE uint4 load_words(const unsigned *words, unsigned bytes)
+{
+    return make_uint4(words[0], bytes > 4 ? words[1] : 0, bytes > 8 ? words[2] : 0,
+                      bytes > 12 ? words[3] : 0);
+}
+
 static __device__ __noinline__ uint4 load_odd(const char *from, unsigned bytes)
 {
     unsigned lead = -(uintptr_t)from % 4, up = 8 * lead, down = 32 - up, loose = 0;
     const unsigned *words = (const unsigned *)(from + lead);
     if (!lead && bytes % 4 == 0)
-        return make_uint4(words[0], bytes > 4 ? words[1] : 0, bytes > 8 ? words[2] : 0,
-                          bytes > 12 ? words[3] : 0);
+        return load_words(words, bytes);
     if (bytes < UCC_GPU_PACK) {
         uint4 pack = {};
         memcpy(&pack, from, bytes);
@@ -90,6 +95,13 @@ DEVICE bool is_whole(const char *address, unsigned bytes)
 DEVICE uint4 load(const char *from, unsigned bytes)
 {
     return is_whole(from, bytes) ? *(const uint4 *)from : load_odd(from, bytes);
+}
+
+/* For a short call. A last pack of whole words then takes the way of the others in its warp. */
+DEVICE uint4 load_soon(const char *from, unsigned bytes)
+{
+    return ((uintptr_t)from | bytes) % 4 ? load_odd(from, bytes)
+                                         : load_words((const unsigned *)from, bytes);
 }
 
 DEVICE void store(char *to, uint4 pack, unsigned bytes)

@@ -141,7 +141,7 @@ DEVICE void send_input(const Call &call, bool is_out)
         for_each_rank(call, tile, false, [&](unsigned to, unsigned at, unsigned bytes) {
             if (to == call.me || !gives(call, call.me) || !(call.is_sliced() || takes(call, to)))
                 return;
-            uint4 pack = load(input_for(call, to) + at, bytes);
+            uint4 pack = load_soon(input_for(call, to) + at, bytes);
             if (!is_out)
                 send(call, 0, to, at, pack);
         });
@@ -162,7 +162,7 @@ DEVICE bool take_tile(const Call &call, unsigned tile, bool has_failed)
     for_each_rank(call, tile, true, [&](unsigned from, unsigned at, unsigned bytes) {
         if (!gives(call, from))
             return;
-        uint4 pack = from == call.me ? load(input_for(call, from) + at, bytes)
+        uint4 pack = from == call.me ? load_soon(input_for(call, from) + at, bytes)
                                      : receive(call, 0, from, at, has_failed);
         if (is_through)
             store(output_from(call, from) + at, pack, bytes);
