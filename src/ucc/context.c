@@ -115,7 +115,7 @@ ucc_status_t ucc_context_create(ucc_lib_h lib, const ucc_context_params_t *param
     ucc_context_t *context = calloc(1, sizeof *context);
     if (!context)
         return UCC_ERR_NO_MEMORY;
-    context->threaded = lib->thread_mode == UCC_THREAD_MULTIPLE;
+    context->threaded = context->expects_threads = lib->thread_mode == UCC_THREAD_MULTIPLE;
     context->type = params->mask & UCC_CONTEXT_PARAM_FIELD_TYPE ? params->type : UCC_CONTEXT_SHARED;
 
     ucc_status_t status = context_open(context, config ? (ucc_config_t *)config : &lib->config);

@@ -50,7 +50,8 @@ struct ucc_context {
     ucs_pool_t requests;
     ucc_request_t *spares[UCC_SPARES]; /* finalized, and still out of the pool; see recipe.h */
     const ucc_kernels_t *kernels;
-    bool threaded, traces, exits_on_error, under_mpi, under_open_mpi;
+    bool threaded, expects_threads; /* it takes its lock; its library was told of threads */
+    bool traces, exits_on_error, under_mpi, under_open_mpi;
     ucc_load_t load;
     unsigned idle_polls; /* algorithms zero it when they get further */
     uint64_t last_watch; /* on the coarse clock */

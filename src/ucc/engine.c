@@ -81,7 +81,7 @@ void ucc_engine_run(ucc_team_t *team)
 UCS_INLINE ucc_status_t spin(ucc_request_t *request, unsigned *polls)
 {
     ucc_status_t status = UCC_INPROGRESS;
-    if (request->context->threaded || request->context->load == UCC_LOAD_CROWDED)
+    if (request->context->expects_threads || request->context->load == UCC_LOAD_CROWDED)
         return status;
     for (; status == UCC_INPROGRESS && *polls; --*polls) {
         /* A look at one peer is so quick that it would keep taking lines from their writer. */

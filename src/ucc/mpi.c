@@ -45,6 +45,8 @@ void ucc_mpi_admit(ucc_team_t *team, const ucc_team_params_t *params)
     ucc_context_t *context = team->context;
     if (is_mpich_world(context, params)) {
         ucc_mpi_adopt(context);
+        /* Version 5.0 asks for a single thread even under MPI_THREAD_MULTIPLE. */
+        context->threaded = true;
         /* It keeps a call from UCC on just those ranks that pass a derived type, and does not ask
          * what is offered. */
         if (context->offer != UCS_OFFER_ALL)

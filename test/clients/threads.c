@@ -32,9 +32,14 @@ static void *exchange(void *argument)
         taken[status.MPI_TAG]++;
         MPI_Wait(&request, MPI_STATUS_IGNORE);
     }
-    int sum;
-    MPI_Allreduce(&thread, &sum, 1, MPI_INT, MPI_SUM, own[thread]);
-    CHECK(sum == thread * ranks);
+    for (int round = 0; round < 10 * ROUNDS; round++) {
+        int sum;
+        MPI_Comm copy;
+        MPI_Comm_dup(own[thread], &copy);
+        MPI_Allreduce(&thread, &sum, 1, MPI_INT, MPI_SUM, round % 2 ? copy : own[thread]);
+        CHECK(sum == thread * ranks);
+        MPI_Comm_free(&copy);
+    }
     free(out);
     free(in);
     return NULL;

@@ -158,6 +158,7 @@ TEST(Mpich, GetsOnlyBarriersAndReductionsUnlessAllAreOffered)
                 EXPECT_UCC(rank.run(team, { 0, UCC_COLL_TYPE_BARRIER }));
             }
             EXPECT_TRUE(rank.context->exits_on_error);
+            EXPECT_TRUE(rank.context->threaded);
         });
     }
 }
