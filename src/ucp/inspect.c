@@ -97,7 +97,8 @@ static void describe_ep(ucs_report_t *report, const ucs_list_t *link)
     if (!ucs_report_read(report, &ep, live, sizeof ep) ||
         !ucs_report_member(report, &own, ep.worker, identity))
         return;
-    const bool has_annex = ep.annex && ucs_report_member(report, &held, ep.annex, held.next);
+    const bool has_annex = ep.annex && (uintptr_t)ep.annex % _Alignof(ucp_annex_t) == 0 &&
+                           ucs_report_member(report, &held, ep.annex, held.next);
     ucs_strbuf_add(&report->text,
                    "  peer pid %u on %s host (%s): %lu messages sent, %lu one-sided operations "
                    "unconfirmed, %zu bytes of its messages waiting%s\n",

@@ -35,7 +35,8 @@ void ucs_report_list(ucs_report_t *report, const ucs_list_t *head, size_t most, 
         return;
     for (; link.next != head && count < MOST_COUNTED; count++) {
         const ucs_list_t *at = link.next;
-        if (!ucs_report_read(report, &link, at, sizeof link) || link.prev != previous) {
+        if ((uintptr_t)at % _Alignof(ucs_list_t) ||
+            !ucs_report_read(report, &link, at, sizeof link) || link.prev != previous) {
             ucs_strbuf_add(&report->text, "%s(this list is changing)\n", indent);
             return;
         }
