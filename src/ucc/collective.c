@@ -149,7 +149,7 @@ ucc_status_t ucc_collective_init(ucc_coll_args_t *args, ucc_coll_req_h *handle, 
     ucc_context_unlock(context);
     /* An MPI would fall back on this rank alone, and the others would wait for it for ever. */
     if (ucs_unlikely(status != UCC_OK) && status != UCC_ERR_NOT_SUPPORTED &&
-        context->exits_on_error)
+        ucc_context_exits_on_error(context))
         ucc_end_process(status);
     return status;
 }

@@ -3,7 +3,6 @@
 #include "ucc/arguments.h"
 #include "ucc/engine.h"
 #include "ucc/lib.h"
-#include "ucc/mpi.h"
 #include "ucc/roll_call.h"
 #include "ucc/select.h"
 #include "ucc/steps/steps.h"
@@ -35,13 +34,11 @@ static ucc_status_t apply_settings(ucc_context_t *context, const ucc_config_t *c
                         "UCC_SIMD names instructions that this processor lacks; use auto");
     context->kernels = ucc_kernels_for(simd);
     context->traces = settings->ucc_coll_trace >= UCS_LOG_LEVEL_INFO || settings->stats;
-    context->under_open_mpi = config->prefix && !strcmp(config->prefix, "OMPI");
+    context->under_mpi = context->under_open_mpi =
+        config->prefix && !strcmp(config->prefix, "OMPI");
     context->has_prefix = config->prefix;
     context->offer = settings->ucc_offer;
     context->on_error = settings->ucc_on_error;
-    context->exits_on_error = context->on_error == UCS_ON_ERROR_EXIT;
-    if (context->under_open_mpi)
-        ucc_mpi_adopt(context);
     return ucc_tune_parse(settings->ucc_tune, &context->tune);
 }
 

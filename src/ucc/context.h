@@ -51,7 +51,7 @@ struct ucc_context {
     ucc_request_t *spares[UCC_SPARES]; /* finalized, and still out of the pool; see recipe.h */
     const ucc_kernels_t *kernels;
     bool threaded, expects_threads; /* it takes its lock; its library was told of threads */
-    bool traces, exits_on_error, under_mpi, under_open_mpi;
+    bool traces, under_mpi, under_open_mpi;
     ucc_load_t load;
     unsigned idle_polls; /* algorithms zero it when they get further */
     uint64_t last_watch; /* on the coarse clock */
@@ -98,6 +98,14 @@ UCS_INLINE void ucc_context_unlock(ucc_context_t *context)
 {
     if (context->threaded)
         pthread_mutex_unlock(&context->lock);
+}
+
+/* After an error each rank of an MPI would go on by itself: both libraries retry a blocking call
+ * with their own algorithms, and Open MPI reports success for any other. */
+UCS_INLINE bool ucc_context_exits_on_error(const ucc_context_t *context)
+{
+    return context->on_error == UCS_ON_ERROR_AUTO ? context->under_mpi
+                                                  : context->on_error == UCS_ON_ERROR_EXIT;
 }
 
 /* NULL if there is none with that key. */

@@ -123,7 +123,7 @@ static ucc_status_t fail_team(ucc_team_t *team, ucc_status_t status,
     ucc_fail(status, "%s #%u: %s%s%s", ucc_kind_names[ucs_min(signature->kind, UCC_KIND_JOIN)],
              signature->sequence, own ? "" : ucc_rank_text(team, teller).text,
              own ? "" : " reports: ", text);
-    if (team->context->exits_on_error)
+    if (ucc_context_exits_on_error(team->context))
         ucc_end_process(status);
     for (unsigned rank = 0; own && rank < team->size; rank++)
         if (rank != team->rank)

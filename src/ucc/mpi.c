@@ -2,14 +2,6 @@
 
 #include "ucc/request.h"
 
-/* After an error each rank would go on by itself: both libraries retry a blocking call with their
- * own algorithms, and Open MPI reports success for any other. */
-void ucc_mpi_adopt(ucc_context_t *context)
-{
-    context->under_mpi = true;
-    context->exits_on_error |= context->on_error == UCS_ON_ERROR_AUTO;
-}
-
 /* MPICH gives no name. But its first team, that of MPI_COMM_WORLD, has these fields and no others,
  * and a map with a function that its type makes no use of. */
 static bool is_mpich_world(const ucc_context_t *context, const ucc_team_params_t *params)
@@ -44,7 +36,7 @@ void ucc_mpi_admit(ucc_team_t *team, const ucc_team_params_t *params)
 {
     ucc_context_t *context = team->context;
     if (is_mpich_world(context, params)) {
-        ucc_mpi_adopt(context);
+        context->under_mpi = true;
         /* Version 5.0 asks for a single thread even under MPI_THREAD_MULTIPLE. */
         context->threaded = true;
         /* It keeps a call from UCC on just those ranks that pass a derived type, and does not ask

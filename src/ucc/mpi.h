@@ -7,9 +7,6 @@
 /* The calls in which MPI has all ranks pass the same type. */
 #define UCC_SAFE_FOR_MPI (UCC_REDUCES | UCC_COLL_TYPE_BARRIER)
 
-/* For a context whose caller has turned out to be one. */
-void ucc_mpi_adopt(ucc_context_t *context);
-
 /* For each new team, before its members are read. */
 void ucc_mpi_admit(ucc_team_t *team, const ucc_team_params_t *params);
 

@@ -1,5 +1,6 @@
 #include "ucc/open_mpi.h"
 
+#include "ucc/arguments.h"
 #include "ucs/gpu/host.h"
 
 #include <dlfcn.h>
@@ -104,7 +105,7 @@ bool ucc_open_mpi_may_be_unordered(const ucc_coll_args_t *args)
 {
     /* Its blocking calls have no callback, and only a program makes persistent ones. */
     if (!(args->mask & UCC_COLL_ARGS_FIELD_CB) || args->mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET ||
-        (args->mask & UCC_COLL_ARGS_FIELD_FLAGS && args->flags & UCC_COLL_ARGS_FLAG_PERSISTENT))
+        ucc_arguments_flags(args) & UCC_COLL_ARGS_FLAG_PERSISTENT)
         return false;
     /* For an inter-communicator it reduces and broadcasts within each group. */
     bool reduces = args->coll_type & (UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE);

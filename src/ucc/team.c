@@ -5,7 +5,6 @@
 #include "ucc/engine.h"
 #include "ucc/lib.h"
 #include "ucc/mpi.h"
-#include "ucc/open_mpi.h"
 #include "ucc/roll_call.h"
 #include "ucc/steps/steps.h"
 

@@ -157,7 +157,7 @@ TEST(Mpich, GetsOnlyBarriersAndReductionsUnlessAllAreOffered)
                 check_part(rank, team, index, Problem(2, 5));
                 EXPECT_UCC(rank.run(team, { 0, UCC_COLL_TYPE_BARRIER }));
             }
-            EXPECT_TRUE(rank.context->exits_on_error);
+            EXPECT_TRUE(ucc_context_exits_on_error(rank.context));
             EXPECT_TRUE(rank.context->threaded);
         });
     }
