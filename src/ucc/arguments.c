@@ -120,7 +120,13 @@ UCS_INLINE ucc_status_t read_uneven(const reader_t *reader, const ucc_coll_buffe
         if (count)
             side->count = ucs_max(side->count, (int64_t)start < 0 ? count : start + count);
     }
+    /* Such an output has only the own block, and so may lack an element to measure. */
+    bool is_share = !displaced && !(reader->flags & UCC_COLL_ARGS_FLAG_IN_PLACE);
+    if (is_share)
+        side->count = table[reader->rank].length;
     ucc_status_t status = read_unit(side, &unit);
+    if (status == UCC_OK && is_share)
+        status = read_unit(&reader->src, &unit);
     for (ucc_range_t *block = table; status == UCC_OK && block < table + reader->size; block++) {
         size_t distance;
         status = to_bytes(block->length, unit, &block->length);

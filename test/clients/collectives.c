@@ -98,7 +98,8 @@ static void reduce(int count, bool in_place)
     int counts[MOST_RANKS];
     for (int peer = 0, start = 0; peer < size; start += counts[peer++])
         put(input + start, counts[peer] = count * (peer % 3), rank, peer);
-    CALL(Reduce_scatter, Ireduce_scatter, source, out, counts, MPI_INT, MPI_SUM);
+    int *share = counts[rank] || source == MPI_IN_PLACE ? out : NULL;
+    CALL(Reduce_scatter, Ireduce_scatter, source, share, counts, MPI_INT, MPI_SUM);
     expect_sum(out, counts[rank], rank);
     free(in);
     free(out);

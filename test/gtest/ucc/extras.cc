@@ -139,6 +139,29 @@ TEST(Arguments, BadOnesOfOtherCollectivesAreRefused)
     }
 }
 
+TEST(Arguments, AnEmptyShareOfAReduceScatterNeedsNoBuffer)
+{
+    Job job(2);
+    uint32_t counts[] = { 0, 2 };
+    int inputs[][2] = { { 1, 2 }, { 10, 20 } }, share[2] = {};
+    auto args = [&](unsigned rank, int *output) {
+        ucc_coll_args_t call = { 0, UCC_COLL_TYPE_REDUCE_SCATTERV };
+        call.src.info = { inputs[rank], 2, UCC_DT_INT32 };
+        call.dst.info_v = { output, reinterpret_cast<ucc_count_t *>(counts), nullptr,
+                            UCC_DT_INT32 };
+        return call;
+    };
+    EXPECT_CONTAINS(log_of([&] {
+                        EXPECT_EQ(UCC_ERR_INVALID_PARAM,
+                                  job.ranks[1]->run(job.teams[1], args(1, nullptr)));
+                    }),
+                    "a buffer of 2 elements is NULL");
+    ASSERT_EQ(std::vector(2, UCC_OK),
+              job.finish({ job.post(0, args(0, nullptr)), job.post(1, args(1, share)) }));
+    EXPECT_EQ(11, share[0]);
+    EXPECT_EQ(22, share[1]);
+}
+
 /* The arguments are the same bytes each time, but what they point to is not. */
 TEST(Repeat, SeesEachDisplacementOfAnyNumberOfRanks)
 {
