@@ -3,14 +3,14 @@
 #include "ucc/request.h"
 
 /* MPICH gives no name. But its first team, that of MPI_COMM_WORLD, has these fields and no others,
- * and a map with a function that its type makes no use of. */
+ * the id 0, and a map with a function that its type makes no use of. */
 static bool is_mpich_world(const ucc_context_t *context, const ucc_team_params_t *params)
 {
     return !context->has_prefix && !context->under_mpi &&
            params->mask == (UCC_TEAM_PARAM_FIELD_EP_MAP | UCC_TEAM_PARAM_FIELD_EP |
                             UCC_TEAM_PARAM_FIELD_EP_RANGE | UCC_TEAM_PARAM_FIELD_ID) &&
-           params->ep_map.type == UCC_EP_MAP_FULL && params->ep_map.cb.cb &&
-           params->ep_map.cb.cb_ctx;
+           !params->id && params->ep_map.type == UCC_EP_MAP_FULL && params->ep_map.cb.cb &&
+           params->ep_map.cb.cb_ctx && ucs_list_is_empty(&context->teams);
 }
 
 /* Whether the team is for another communicator than MPI_COMM_WORLD. */

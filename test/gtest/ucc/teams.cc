@@ -182,6 +182,15 @@ TEST(Mpich, IsNoProgramThatOnlyHasAFullMap)
     });
 }
 
+TEST(Mpich, IsNoProgramThatHasMadeAnotherTeamFirst)
+{
+    in_world(2, [](Rank &rank, unsigned index) {
+        rank.make_team(with_map({ UCC_EP_MAP_FULL, 2 }, index, 1));
+        mpich_world(rank, 2, index);
+        EXPECT_FALSE(rank.context->under_mpi);
+    });
+}
+
 /* Open MPI's calls for MPI_Comm_idup have another place among the program's on each rank. */
 TEST(Siding, CarriesOpenMpisOwnCallsInAnyOrderAndGetsSharedMemory)
 {
