@@ -112,7 +112,7 @@ const ucs_setting_t ucs_settings_table[] = {
       on_error_names },
     { "UCC_OFFER", "auto", FIELD(enum, ucc_offer),
       "The collectives that ucc_lib_get_attr reports, and that Weft takes from an MPI: all, or "
-      "only barriers and reductions. With auto it is all, except under MPICH.",
+      "only barriers and reductions. With auto it is all, but Weft takes only those from MPICH.",
       offer_names },
     { "UCC_WAIT_REPORT", "60s", FIELD(time, ucc_wait_report),
       "How long a collective waits before it logs which ranks have not arrived. It waits on." },
