@@ -46,8 +46,10 @@ UCS_INLINE bool ucp_is_host(const struct ucp_context *context, const void *buffe
     if (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE &&
         param->memory_type != UCS_MEMORY_TYPE_UNKNOWN)
         return param->memory_type == UCS_MEMORY_TYPE_HOST;
+    if (!may_ask)
+        return ucp_is_clearly_host(context, buffer);
     return ucp_is_surely_host(context, buffer) ||
-           (may_ask && ucs_memory_query(buffer).type == UCS_MEMORY_TYPE_HOST);
+           ucs_memory_query(buffer).type == UCS_MEMORY_TYPE_HOST;
 }
 
 /* The same, and whether it is contiguous; `*length` is then its size. */

@@ -55,10 +55,17 @@ UCS_INLINE bool ucp_region_holds(const uct_region_t *region, uint64_t address, s
 #define UCP_PAGE_BITS 12 /* no host's pages are smaller */
 #define UCP_COUNT_BITS 20
 
-/* True only for host memory. It makes no call, and so says false for much that is. */
+/* Each is true only for host memory. They make no call, and so say false for much that is. */
+
+/* It needs so few registers that a short way around it saves none. */
+UCS_INLINE bool ucp_is_clearly_host(const struct ucp_context *context, const void *address)
+{
+    return !context->has_gpu || ucs_is_heap(address);
+}
+
 UCS_INLINE bool ucp_is_surely_host(const struct ucp_context *context, const void *address)
 {
-    if (ucs_likely(!context->has_gpu || ucs_is_heap(address)))
+    if (ucs_likely(ucp_is_clearly_host(context, address)))
         return true;
     for (size_t i = 0; i < ucs_static_array_size(context->allocated); i++) {
         uint64_t range = __atomic_load_n(&context->allocated[i], __ATOMIC_RELAXED);
