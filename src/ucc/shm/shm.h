@@ -380,9 +380,9 @@ UCS_INLINE void ucc_shm_fetch_in_pair(const ucc_shm_t *shm, const ucc_call_t *ca
 }
 
 /* For a rank that received without waiting, so that its senders may be calls ahead. After a long
- * one, it returns the slot of the next round if its only sender has posted that; or else NULL.
- * Fetching what is yet to be written would take it from its writer, and a root of many readers
- * cannot afford that. */
+ * one, it returns the slot of the next round if its only sender has posted that for a call of the
+ * same kind; or else NULL. Fetching what is yet to be written would take it from its writer, and a
+ * root of many readers cannot afford that. */
 UCS_INLINE const ucc_slot_t *ucc_shm_fetch_ahead(const ucc_shm_t *shm, const ucc_call_t *call,
                                                  size_t length)
 {
@@ -401,7 +401,8 @@ UCS_INLINE const ucc_slot_t *ucc_shm_fetch_ahead(const ucc_shm_t *shm, const ucc
     unsigned sender = ucc_shm_sender(shm, call, 0);
     const ucc_slot_t *slot = ucc_shm_slot(shm, shm->posted + 1, sender);
     __builtin_prefetch(slot);
-    if (length <= UCC_NEAR_BYTES || !ucc_shm_has_posted(slot, shm->posted + 1))
+    if (length <= UCC_NEAR_BYTES || !ucc_shm_has_posted(slot, shm->posted + 1) ||
+        slot->signature.kind != __builtin_ctz(call->kind))
         return NULL;
     if (length <= UCC_SLOT_BYTES)
         ucc_shm_fetch_far(shm, shm->posted + 1, sender, length);
