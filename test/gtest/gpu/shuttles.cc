@@ -6,6 +6,7 @@ extern "C" {
 }
 
 #include <list>
+#include <sys/resource.h>
 
 using namespace test;
 
@@ -83,6 +84,28 @@ TEST_P(Shuttles, WaitForNoOtherSender)
 TEST_P(Shuttles, GoInMessagesIfOtherSendersHoldAllSeats)
 {
     with_sides({}, [](Side &side) { EXPECT_EQ(0u, pass_stalled_senders(side, kind_at(side), 4)); });
+}
+
+TEST_P(Shuttles, GoInMessagesIfTheSenderHasNoDescriptorForTheRoom)
+{
+    if (!getenv("SIMGPU_COUNT"))
+        GTEST_SKIP() << "only the simulated driver is sure to need no further descriptor";
+    with_sides({}, [](Side &side) {
+        const Bytes expected = pattern(LONG, 1);
+        Allocation buffer(kind_at(side), side.sends ? expected : Bytes(LONG));
+        rlimit usual;
+        getrlimit(RLIMIT_NOFILE, &usual);
+        const rlimit none = { 0, usual.rlim_max };
+        side.serve();
+        side.rank.meet();
+        log_of([&] {
+            setrlimit(RLIMIT_NOFILE, side.sends ? &none : &usual);
+            EXPECT_OK(side.wait(side.start(buffer.data, LONG)));
+            setrlimit(RLIMIT_NOFILE, &usual);
+        });
+        EXPECT_TRUE(same_bytes(expected, buffer.read()));
+        EXPECT_EQ(0u, side.direct_bytes());
+    });
 }
 
 /* The first GPU buffer runs past the end of its allocation, in its third piece. */
