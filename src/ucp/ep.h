@@ -68,10 +68,8 @@ struct ucp_ep {
     uct_ep_t *crossed;          /* the peer's connection, if that is a second one */
     ucp_annex_t *annex;         /* NULL until ucp_ep_annex() */
 
-    /* Where the message goes that is arriving in pieces. With both, the receive came while a piece
-     * was landing in the store, which is then ours until that piece is whole. */
     struct {
-        ucp_request_t *request;
+        ucp_request_t *request; /* the message that is arriving in pieces goes to one of these */
         ucp_stored_t *stored;
         void (*when_stored)(ucp_ep_h ep, ucp_stored_t *stored); /* if set, we own `stored` */
     } incoming;

@@ -33,7 +33,6 @@ typedef struct ucp_recv_desc {
     size_t length;      /* of the whole message */
     uint64_t size : 56; /* of what `data` holds so far */
     uint64_t form : 2, custody : 2, is_pooled : 1, carries_data : 1;
-    uint64_t is_landing : 1; /* a transport is reading its next piece into `data` */
     char *data;  /* unless it is a tagged message, the 8 bytes before it point back here */
     uint64_t ep; /* its id */
     struct ucp_index_entry *entries; /* of a tagged message: one for each index that holds it */

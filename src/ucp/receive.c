@@ -54,20 +54,17 @@ ucs_status_t ucp_receive_stored(ucp_request_t *request, ucp_stored_t *stored)
     ucp_ep_h ep = stored->form == UCP_FORM_WHOLE
                       ? NULL
                       : ucs_idmap_find(&request->worker->ep_ids, stored->ep);
-    const bool is_arriving = ep && ep->incoming.stored == stored;
-    const ucs_status_t status = ucp_receive(request, ep, &arrival);
 
-    stored->is_landing &= is_arriving && ep->incoming.request;
-    if (is_arriving && !stored->is_landing)
+    if (ep && ep->incoming.stored == stored)
         ep->incoming.stored = NULL;
-    return status;
+    return ucp_receive(request, ep, &arrival);
 }
 
 bool ucp_receive_interrupt(ucp_ep_h ep)
 {
     bool is_lost = ep->incoming.stored;
 
-    if (is_lost && (ep->incoming.when_stored || ep->incoming.request))
+    if (ep->incoming.when_stored)
         ucp_stored_free(ep->incoming.stored);
     memset(&ep->incoming, 0, sizeof ep->incoming);
     return is_lost;
@@ -76,16 +73,9 @@ bool ucp_receive_interrupt(ucp_ep_h ep)
 static void more_for_request(ucp_ep_h ep, const void *data, size_t length)
 {
     ucp_request_t *request = ep->incoming.request;
-    ucp_stored_t *stored = ep->incoming.stored;
 
-    if (!data && stored)
-        data = stored->data + stored->size;
     if (data)
         unpack(request, request->info.length - request->exchange.owed, data, length);
-    if (stored) {
-        ep->incoming.stored = NULL;
-        ucp_stored_free(stored);
-    }
     request->exchange.owed -= length;
     if (!request->exchange.owed) {
         ep->incoming.request = NULL;
@@ -101,7 +91,6 @@ static void more_for_store(ucp_ep_h ep, const void *data, size_t length)
     if (data)
         memcpy(stored->data + stored->size, data, length);
     stored->size += length;
-    stored->is_landing = false;
     if (stored->size < stored->length)
         return;
     stored->form = UCP_FORM_WHOLE;
@@ -124,21 +113,18 @@ static void on_more(void *owner, const void *data, size_t length)
         ucp_ep_refuse(ep, "piece of a message");
 }
 
-/* A piece that has begun in the store ends there: a receive may have no place for the rest. */
+/* A stored message that is not ours alone may be received, and freed, between two polls. */
 static struct iovec place_more(void *owner, const void *head, size_t length, size_t done)
 {
     ucp_ep_h ep = owner;
     ucp_request_t *request = ep->incoming.request;
-    ucp_stored_t *stored = ep->incoming.stored;
+    const ucp_stored_t *stored = ep->incoming.when_stored ? ep->incoming.stored : NULL;
 
     (void)head;
-    if (stored && length <= stored->length - stored->size) {
-        stored->is_landing = true;
-        return (struct iovec){ stored->data + stored->size + done, length };
-    }
     if (request && length <= request->exchange.owed)
         return ucp_transfer_place(request, request->info.length - request->exchange.owed + done);
-    return (struct iovec){ 0 };
+    bool fits = stored && length <= stored->length - stored->size;
+    return (struct iovec){ fits ? stored->data + stored->size + done : NULL, length };
 }
 
 static void placed_more(void *ep, const void *head, size_t length)

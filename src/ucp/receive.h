@@ -127,7 +127,7 @@ UCS_INLINE ucp_stored_t *ucp_store(ucp_ep_h ep, const ucp_arrival_t *arrival, si
     return stored;
 }
 
-/* ucp_receive() from a stored message, which the caller then frees unless it `is_landing`. */
+/* ucp_receive() from a stored message, which the caller then frees. */
 ucs_status_t ucp_receive_stored(ucp_request_t *request, ucp_stored_t *stored);
 
 UCS_INLINE void ucp_stored_free(ucp_stored_t *stored)

@@ -98,8 +98,7 @@ receive_early_by_request(ucp_worker_h worker, ucp_stored_t *message, void *buffe
         status = ucp_iter_unpack(&request->data, 0, message->data, message->length);
     else
         status = ucp_receive_stored(request, message);
-    if (ucs_likely(!message->is_landing))
-        ucp_stored_free(message);
+    ucp_stored_free(message);
     return ucp_request_answer(request, status, param);
 }
 

@@ -256,67 +256,6 @@ TEST_P(Tag, ATruncatedReceiveTellsTheLengthAndTheNextOneWorks)
         }
 }
 
-OVER_TRANSPORT_LISTS(Landing, "tcp");
-
-/* Makes progress until the transport has read part of a piece into the store. */
-static bool catch_landing(ucp_worker_h sender, ucp_worker_h receiver)
-{
-    for (int turn = 0; turn < 1000000; turn++) {
-        ucp_worker_progress(sender);
-        ucp_worker_progress(receiver);
-        if (ucp_tag_message_h message = ucp_tag_probe_nb(receiver, 7, kExact, 0, nullptr))
-            if (message->is_landing || message->form == UCP_FORM_WHOLE)
-                return message->is_landing;
-    }
-    return false;
-}
-
-TEST_P(Landing, InTheStoreEndsInAReceiveThatComesMeanwhile)
-{
-    constexpr size_t length = 4000003;
-
-    open({ { "RNDV_THRESH", "inf" } });
-    for (Layout layout : { Layout::Contig, Layout::Iov, Layout::Generic })
-        for (size_t room : { length, length - 1 }) {
-            Buffer from(pattern(length, room)), to(Bytes(room), UCS_MEMORY_TYPE_HOST, layout);
-            Op send, receive;
-            send = ucp_tag_send_nbx(to_b, from.data, length, 7, send.send());
-            ASSERT_TRUE(catch_landing(a->worker, b->worker));
-            receive = ucp_tag_recv_nbx(b->worker, to.argument(), to.count(), 7, kExact,
-                                       receive.type(to.datatype).tag_receive());
-            EXPECT_EQ(room < length ? UCS_ERR_MESSAGE_TRUNCATED : UCS_OK, receive.wait());
-            EXPECT_OK(send.wait());
-            EXPECT_TRUE(room < length || from.read() == to.read());
-        }
-}
-
-TEST_P(Landing, InTheStoreMayBeCutShortWithOrWithoutAReceive)
-{
-    constexpr size_t length = 4000003;
-    const ucp_request_param_t forced = { UCP_OP_ATTR_FIELD_FLAGS, UCP_EP_CLOSE_FLAG_FORCE };
-
-    for (bool is_posted : { false, true }) {
-        open({ { "RNDV_THRESH", "inf" } });
-        Buffer from(pattern(length, 1)), to{ Bytes(length) };
-        Op send, receive;
-        auto post = [&] {
-            receive =
-                ucp_tag_recv_nbx(b->worker, to.data, length, 7, kExact, receive.tag_receive());
-        };
-        send = ucp_tag_send_nbx(to_b, from.data, length, 7, send.send());
-        ASSERT_TRUE(catch_landing(a->worker, b->worker));
-        log_of([&] {
-            if (is_posted)
-                post();
-            wait(ucp_ep_close_nbx(to_a, &forced));
-            if (!is_posted)
-                post();
-            EXPECT_TRUE(UCS_STATUS_IS_ERR(receive.wait()));
-            send.wait();
-        });
-    }
-}
-
 TEST_P(Tag, CancelEndsOnlyAReceiveThatIsNotMatched)
 {
     uint64_t word = 5, first = 0, second = 0;
