@@ -33,6 +33,7 @@ static ucc_status_t apply_settings(ucc_context_t *context, const ucc_config_t *c
         return ucc_fail(UCC_ERR_NOT_SUPPORTED,
                         "UCC_SIMD names instructions that this processor lacks; use auto");
     context->kernels = ucc_kernels_for(simd);
+    context->stream = ucs_streamer_for(simd);
     context->traces = settings->ucc_coll_trace >= UCS_LOG_LEVEL_INFO || settings->stats;
     context->under_mpi = context->under_open_mpi =
         config->prefix && !strcmp(config->prefix, "OMPI");

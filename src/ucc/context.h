@@ -5,6 +5,7 @@
 #include "ucc/open_mpi.h"
 #include "ucc/reduce.h"
 #include "ucc/team.h"
+#include "ucs/bypass.h"
 #include "ucs/hash.h"
 #include "ucs/inspect.h"
 #include "ucs/pool.h"
@@ -50,6 +51,7 @@ struct ucc_context {
     ucs_pool_t requests;
     ucc_request_t *spares[UCC_SPARES]; /* finalized, and still out of the pool; see recipe.h */
     const ucc_kernels_t *kernels;
+    ucs_streamer_t stream;
     bool threaded, expects_threads; /* it takes its lock; its library was told of threads */
     bool traces, under_mpi, under_open_mpi;
     ucc_load_t load;

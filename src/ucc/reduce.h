@@ -20,8 +20,6 @@ typedef struct ucc_kernel {
 
 /* All the loops for one instruction set. */
 typedef struct ucc_kernels {
-    /* Copies `box` to `out` past the caches, and then, unless it is NULL, `refill` to `box`. */
-    void (*stream)(void *out, void *box, const void *refill, size_t length);
     ucc_kernel_t by_type[UCC_TYPES][UCC_OP_LAST];
 } ucc_kernels_t;
 
@@ -46,13 +44,5 @@ void ucc_widen(const ucc_kernel_t *kernel, void *out, const void *in, size_t len
                unsigned ranks);
 void ucc_narrow(const ucc_kernel_t *kernel, void *out, const void *in, size_t length,
                 unsigned ranks);
-
-/* Orders what `stream` wrote before later stores. */
-UCS_INLINE void ucc_stream_fence(void)
-{
-#ifdef __x86_64__
-    __builtin_ia32_sfence();
-#endif
-}
 
 #endif

@@ -69,7 +69,9 @@ static ucs_status_t step_piece(ucp_request_t *request)
         return UCS_ERR_NO_RESOURCE;
     if (!goes_on && request->data.is_seated)
         pass_seat_on(request);
-    if (piece)
+    if (piece && request->data.memory.type == UCS_MEMORY_TYPE_HOST)
+        ucs_copy_part(request->data.buffer + from, piece, length, request->info.length);
+    else if (piece)
         request->result =
             ucs_memory_copy(request->data.memory, request->data.buffer + from, piece, length);
     if (goes_on)

@@ -11,10 +11,10 @@
 
 static ucs_status_t copy_mapped(ucp_request_t *request, const uct_transfer_t *piece, bool writes)
 {
-    ucp_rkey_h rkey = request->exchange.rkey;
+    const ucp_exchange_t *exchange = &request->exchange;
+    ucp_rkey_h rkey = exchange->rkey;
     ucs_memory_t local = request->data.memory, gpu = local;
-    ucs_status_t status =
-        ucp_rkey_attach(rkey, request->worker->context, request->exchange.lane, local);
+    ucs_status_t status = ucp_rkey_attach(rkey, request->worker->context, exchange->lane, local);
 
     if (status == UCS_INPROGRESS) { /* no descriptor of the worker's will announce the answer */
         ucp_worker_nudge(request->worker);
@@ -29,7 +29,10 @@ static ucs_status_t copy_mapped(ucp_request_t *request, const uct_transfer_t *pi
         gpu = ucs_memory_query(remote);
     if (gpu.type != UCS_MEMORY_TYPE_HOST)
         return ucp_gpu_copy(request, gpu, to, from, piece->length, piece->is_lent);
-    ucs_copy(to, from, piece->length);
+    /* Through a GPU's lane, all of the data comes this way, as the pieces of a shuttle. */
+    ucs_copy_part(to, from, piece->length,
+                  exchange->lane == UCT_SHM ? exchange->end - exchange->offset
+                                            : request->data.length);
     return UCS_OK;
 }
 

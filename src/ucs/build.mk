@@ -4,6 +4,8 @@ libcore_la_SOURCES += \
 	src/ucs/backlog.c \
 	src/ucs/backlog.h \
 	src/ucs/base.h \
+	src/ucs/bypass.c \
+	src/ucs/bypass.h \
 	src/ucs/caller.c \
 	src/ucs/caller.h \
 	src/ucs/clock.h \

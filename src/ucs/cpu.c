@@ -9,7 +9,6 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
-#include <emmintrin.h>
 
 /* Not every compiler's builtin knows it. A virtual machine is slow to answer, so it is asked once.
  */
@@ -71,42 +70,21 @@ static void overwrite_lines(void *to, const void *from, size_t length)
 {
     __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
 }
-
-static void stream_lines(void *to, const void *from, size_t length)
-{
-#pragma GCC unroll 4
-    for (size_t i = 0; i < length / sizeof(__m128i); i++)
-        _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i_u *)from + i));
-    _mm_sfence();
-}
 #else
 static void overwrite_lines(void *to, const void *from, size_t length)
 {
     memcpy(to, from, length);
 }
-
-#define stream_lines overwrite_lines
 #endif
 
-UCS_INLINE void copy_by_lines(void *to, const void *from, size_t length,
-                              void (*copy_lines)(void *, const void *, size_t))
+void ucs_cache_overwrite(void *to, const void *from, size_t length)
 {
     const size_t front = -(uintptr_t)to % UCS_CACHE_LINE;
     const size_t back = length - (length - front) % UCS_CACHE_LINE;
 
     memcpy((char *)to + back, (const char *)from + back, length - back);
-    copy_lines((char *)to + front, (const char *)from + front, back - front);
+    overwrite_lines((char *)to + front, (const char *)from + front, back - front);
     memcpy(to, from, front);
-}
-
-void ucs_cache_overwrite(void *to, const void *from, size_t length)
-{
-    copy_by_lines(to, from, length, overwrite_lines);
-}
-
-void ucs_cache_bypass(void *to, const void *from, size_t length)
-{
-    copy_by_lines(to, from, length, stream_lines);
 }
 
 static size_t cache_size(int name, size_t typical)

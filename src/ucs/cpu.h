@@ -43,9 +43,6 @@ UCS_INLINE void ucs_cpu_relax(void)
 #define UCS_LEAST_OVERWRITE 2048
 void ucs_cache_overwrite(void *to, const void *from, size_t length);
 
-/* The same, but whole lines go straight to memory. Later stores do not overtake them. */
-void ucs_cache_bypass(void *to, const void *from, size_t length);
-
 UCS_INLINE void ucs_copy_for_reader(void *to, const void *from, size_t length)
 {
     if (length < UCS_LEAST_OVERWRITE)

@@ -6,7 +6,7 @@
 #ifndef UCT_H
 #define UCT_H
 
-#include "ucs/cpu.h"
+#include "ucs/bypass.h"
 #include "ucs/memory.h"
 #include "ucs/segment.h"
 #include "ucs/settings.h"
@@ -311,8 +311,8 @@ UCS_INLINE void uct_copy_once(void *to, const void *from, size_t length)
         memcpy(to, from, 4);
     else if (length == 2)
         memcpy(to, from, 2);
-    else if (length)
-        memcpy(to, from, length);
+    else
+        ucs_copy_part(to, from, length, length);
 }
 
 /* For md_open: a copy of `model` on the heap, which uct_md_free closes. */

@@ -4,8 +4,6 @@
 #define TARGET __attribute__((target("avx2,f16c")))
 #define HAS_F16C
 #define TABLE ucc_kernels_avx2
-#define STREAM _mm256_stream_si256
-typedef __m256i vector_t;
 
 #include "ucc/kernels/vector.h"
 #endif

@@ -4,8 +4,6 @@
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,f16c")))
 #define HAS_F16C
 #define TABLE ucc_kernels_avx512
-#define STREAM _mm512_stream_si512
-typedef __m512i vector_t;
 
 #include "ucc/kernels/vector.h"
 #endif

@@ -65,7 +65,7 @@ CONVERT(widen_u128, u128, u128, halves_t, ((halves_t){ x >> 64, (uint64_t)x }), 
 CONVERT(divide_128, u128, halves_t, u128, ucc_tree_divide_halves(x.high, x.low, divisor), PUT)
 
 // clang-format off
-const ucc_kernels_t ucc_kernels_scalar = { NULL, {
+const ucc_kernels_t ucc_kernels_scalar = { {
     TYPE(INT64) = { EXACT_AVERAGE_ENTRY(i64, u128) },
     TYPE(UINT64) = { EXACT_AVERAGE_ENTRY(u64, u128) },
     TYPE(INT128) = { INTEGER_ENTRIES(i128, u128),

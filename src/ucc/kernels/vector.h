@@ -1,5 +1,4 @@
-/* The loops that vector instructions help. The including file defines TARGET, the name TABLE, a
- * type vector_t, and STREAM(address, vector), a store past the caches. */
+/* The loops that vector instructions help. The including file defines TARGET and the name TABLE. */
 #include "ucc/kernels/halves.h"
 
 INTEGER_LOOPS(i8, u8)
@@ -51,37 +50,8 @@ SHORT_LOOPS(bfloat16, u16, from_bfloat16(x), ucc_bfloat16_round(x))
 FLOAT8_LOOPS(e4m3, UCC_E4M3)
 FLOAT8_LOOPS(e5m2, UCC_E5M2)
 
-static void copy_and_refill(char *out, char *box, const char *refill, size_t at, size_t end)
-{
-    memcpy(out + at, box + at, end - at);
-    if (refill)
-        memcpy(box + at, refill + at, end - at);
-}
-
-/* The processor's own prefetching stops at the end of each page. */
-#define AHEAD 3072
-
-/* One loop, so that the waits for another core and for memory overlap. */
-static TARGET void stream(void *to, void *shared, const void *from, size_t length)
-{
-    UNALIGNED(loose_t, vector_t);
-    char *out = to, *box = shared;
-    const char *refill = from;
-    size_t at = ucs_min(-(uintptr_t)out % UCS_CACHE_LINE, length);
-    size_t end = length - (length - at) % UCS_CACHE_LINE;
-    copy_and_refill(out, box, refill, 0, at);
-    for (; at < end; at += sizeof(vector_t)) {
-        if (at + AHEAD < end)
-            __builtin_prefetch(box + at + AHEAD, 0, 2);
-        STREAM((vector_t *)(out + at), *(const loose_t *)(box + at));
-        if (refill)
-            *(loose_t *)(box + at) = *(const loose_t *)(refill + at);
-    }
-    copy_and_refill(out, box, refill, end, length);
-}
-
 // clang-format off
-const ucc_kernels_t TABLE = { stream, {
+const ucc_kernels_t TABLE = { {
     TYPE(INT8) = { INTEGER_ENTRIES(i8, u8), EXACT_AVERAGE_ENTRY(i8, u32) },
     TYPE(UINT8) = { INTEGER_ENTRIES(u8, u8), EXACT_AVERAGE_ENTRY(u8, u32) },
     TYPE(INT16) = { INTEGER_ENTRIES(i16, u16), EXACT_AVERAGE_ENTRY(i16, f64) },

@@ -36,7 +36,7 @@ UCS_INLINE void ucc_shm_trade(const ucc_request_t *request, char *box, char *to,
 {
     size_t both = streams ? ucs_min(in, out) : 0;
     if (both)
-        request->context->kernels->stream(to, box, from, both);
+        request->context->stream(to, box, from, both);
     ucc_shm_deliver(request, ucc_at(to, both), box + both, out - both, streams);
     ucc_shm_fill(box + both, ucc_at(from, both), in - both, total);
 }

@@ -479,12 +479,12 @@ UCS_INLINE ucc_pair_t *ucc_shm_pair(const ucc_shm_t *shm, unsigned writer, unsig
 /* Boxes and regions lie a little more than their size apart, to spread over the sets of a cache. */
 #define UCC_BOX_GAP (5 * UCS_CACHE_LINE)
 
-/* A result that `streams` goes past the caches, and needs ucc_stream_fence(). */
+/* A result that `streams` goes past the caches, and needs ucs_stream_fence(). */
 UCS_INLINE void ucc_shm_deliver(const ucc_request_t *request, char *to, const void *from,
                                 size_t length, bool streams)
 {
     if (streams && length)
-        request->context->kernels->stream(to, (void *)from, NULL, length);
+        request->context->stream(to, (void *)from, NULL, length);
     else
         ucs_copy(to, from, length);
 }
@@ -505,7 +505,7 @@ UCS_INLINE void ucc_shm_copy_own(const ucc_request_t *request, const ucc_call_t 
                     ucc_at(call->src, ucc_block(&call->sent, shm->rank).offset),
                     call->in_place ? 0 : own.length, streams);
     if (streams)
-        ucc_stream_fence();
+        ucs_stream_fence();
 }
 
 #endif

@@ -68,7 +68,7 @@ static void reduce_tile(const ucc_request_t *request, unsigned set, char *dst, u
         ucc_shm_fill(ucc_shm_box(shm, set, ucc_shm_peer(shm, i)) + tile.offset, result, tile.length,
                      total);
     if (keeps && streams(request))
-        request->context->kernels->stream(dst, result, NULL, tile.length);
+        request->context->stream(dst, result, NULL, tile.length);
     else if (to_all)
         memcpy(dst, result, tile.length);
     if (total <= UCC_OFFER_BYTES)
@@ -116,7 +116,7 @@ static ucc_status_t slices_progress(ucc_request_t *request)
         rounds[set] = index < chunks ? ucc_shm_publish(request) : 0;
     }
     if (streams(request))
-        ucc_stream_fence();
+        ucs_stream_fence();
     return status;
 }
 

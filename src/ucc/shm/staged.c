@@ -263,7 +263,7 @@ static __attribute__((noinline)) ucc_status_t stage(ucc_request_t *request, size
         return status;
     prepare_next(call, shm, waited);
     if (shm->letter.streams)
-        ucc_stream_fence();
+        ucs_stream_fence();
     return UCC_OK;
 }
 

@@ -58,7 +58,7 @@ static ucc_status_t swap_all(ucc_request_t *request, ucc_shm_t *shm)
         shm->swap.done = 0;
     }
     if (shm->swap.streams)
-        ucc_stream_fence();
+        ucs_stream_fence();
     return status;
 }
 

@@ -15,7 +15,8 @@ ucs_status_t shm_md_open(const ucs_settings_t *settings, uct_md_t **md, const ch
 {
     static atomic_flag told = ATOMIC_FLAG_INIT;
     const bool is_quick = ucs_cpu_overwrites_quickly();
-    const double byte_time = is_quick ? 0.02 : ucs_cpu_has_mesh() ? 0.165 : 0.125;
+    const bool has_mesh = ucs_cpu_has_mesh();
+    const double byte_time = is_quick ? 0.02 : has_mesh ? 0.165 : 0.125;
 
     if (!ucs_unix_tells_users_apart()) {
         *why =
@@ -24,7 +25,7 @@ ucs_status_t shm_md_open(const ucs_settings_t *settings, uct_md_t **md, const ch
             ucs_log_warn("shm is off: %s", *why);
         return UCS_ERR_NO_DEVICE;
     }
-    /* Fragments are short where a byte is slow to cross, so that their reader starts soon. */
+    /* Between clusters, fragments are short so that their reader starts soon. */
     return uct_md_clone(&(uct_md_t){ .transport = &uct_shm,
                                      .settings = settings,
                                      .device = "memory",
@@ -35,7 +36,7 @@ ucs_status_t shm_md_open(const ucs_settings_t *settings, uct_md_t **md, const ch
                                      .message = { 200, byte_time },
                                      .direct = { 20, is_quick ? 0.016 : 0.05 },
                                      .max_message = RING_MAX_MESSAGE,
-                                     .fragment = is_quick ? RING_MAX_MESSAGE : 8192 },
+                                     .fragment = is_quick || has_mesh ? RING_MAX_MESSAGE : 8192 },
                         md);
 }
 

@@ -198,12 +198,24 @@ TEST_P(Kernels, StreamAnyRange)
         for (size_t offset : { 0, 1, 48 }) {
             Bytes held = pattern(length, 1), next = pattern(length + 1, 2);
             Guarded out(Bytes(length), offset), box(held, 0);
-            ucc_kernels_for(GetParam())->stream(out.data(), box.data(), next.data(), length);
-            ucc_stream_fence();
+            ucs_streamer_for(GetParam())(out.data(), box.data(), next.data(), length);
+            ucs_stream_fence();
             next.pop_back();
             EXPECT_TRUE(out.holds(held));
             EXPECT_TRUE(box.holds(next));
         }
+}
+
+TEST(Bypass, CopiesAPartOfAWholeOfAnySize)
+{
+    for (size_t length : { 0, 9, 2048, 2049, 70001 })
+        for (size_t whole : { length, size_t(1) << 20, SIZE_MAX })
+            for (size_t offset : { 0, 1, 48 }) {
+                const Bytes data = pattern(length, 1);
+                Guarded to(Bytes(length), offset), from(data, 3);
+                ucs_copy_part(to.data(), from.data(), length, whole);
+                EXPECT_TRUE(to.holds(data));
+            }
 }
 
 const char *const simd_names[] = { "base", "avx2", "avx512" };
