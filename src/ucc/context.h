@@ -20,7 +20,7 @@ typedef struct ucc_card {
     uint64_t host;   /* equal where memory can be shared */
     uint64_t thread; /* that made the context; contexts of one thread need only one core */
     uint64_t rank;   /* that the sender has in the channel */
-    uint64_t cache;  /* the bytes of the one that its cores share */
+    uint64_t cache;  /* the bytes of those that its cores share */
     uint32_t pid, quota;
     uint16_t mesh, overwrites; /* see ucs/cpu.h */
     uint32_t address_length;

@@ -72,19 +72,15 @@ void ucs_cache_bypass(void *to, const void *from, size_t length)
     memcpy(to, from, front);
 }
 
-/* It is kept, since an older C library asks the processor each time. */
-static size_t least_to_bypass(void)
-{
-    static _Atomic size_t known;
-
-    if (!known)
-        known = ucs_cpu_has_mesh() ? ucs_cpu_private_cache() / 4 * 3 : ucs_cpu_shared_cache() / 2;
-    return known;
-}
-
 void ucs_copy_long_part(void *to, const void *from, size_t length, size_t whole)
 {
-    const size_t most = whole >= least_to_bypass() ? length - 1 : 0;
+#ifdef __x86_64__
+    /* Source and copy share the cache, and the peer is likely to be busy too. */
+    const size_t most = whole >= ucs_cpu_near_cache(2) / 4 * 3 ? length - 1 : 0;
+#else
+    const size_t most = 0; /* no streamer has stores that bypass */
+    (void)whole;
+#endif
 
     if (most)
         ucs_cache_bypass(to, from, most);

@@ -93,11 +93,6 @@ static size_t cache_size(int name, size_t typical)
     return size > 0 ? (size_t)size : typical;
 }
 
-size_t ucs_cpu_private_cache(void)
-{
-    return cache_size(_SC_LEVEL2_CACHE_SIZE, 1 << 20);
-}
-
 size_t ucs_cpu_shared_cache(void)
 {
     return cache_size(_SC_LEVEL3_CACHE_SIZE, 32 << 20);
@@ -108,6 +103,37 @@ static long read_number(const char *folder, const char *name, int index)
 {
     const ucs_line_t line = ucs_read_line("%s/%s", folder, name);
     return strtol(line.text + (index ? strcspn(line.text, " ") : 0), NULL, 10);
+}
+
+/* Of a list such as 0-7,64-71. */
+static unsigned count_cpus(char *list)
+{
+    unsigned count = 0;
+    for (const char *range; (range = strsep(&list, ","));) {
+        const char *dash = strchr(range, '-');
+        count += 1 + (dash ? strtol(dash + 1, NULL, 10) - strtol(range, NULL, 10) : 0);
+    }
+    return count;
+}
+
+/* The C library gives the sum of AMD's caches, of which a core can use only its cluster's. */
+size_t ucs_cpu_near_cache(unsigned processes)
+{
+    static _Atomic size_t bytes;
+    static _Atomic unsigned sharers;
+
+    if (!bytes && ucs_cpu_has_mesh()) {
+        sharers = 1;
+        bytes = cache_size(_SC_LEVEL2_CACHE_SIZE, 1 << 20);
+    } else if (!bytes) {
+        const char *folder = "/sys/devices/system/cpu/cpu0/cache/index3";
+        const size_t kib = read_number(folder, "size", 0);
+        ucs_line_t cpus = ucs_read_line("%s/shared_cpu_list", folder);
+        sharers = kib ? count_cpus(cpus.text) : UINT_MAX;
+        bytes = kib ? kib << 10 : ucs_cpu_shared_cache();
+    }
+    const unsigned most = sharers;
+    return bytes / ucs_min(processes, most);
 }
 
 /* The least quota of a group and its ancestors. A container may show only the topmost. */

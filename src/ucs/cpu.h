@@ -21,9 +21,11 @@ bool ucs_cpu_has_clusters(void);
  * AMD's processors since Zen 5. A copy through shared memory then beats the kernel's. */
 bool ucs_cpu_overwrites_quickly(void);
 
-/* The bytes of a core's own cache, and of the one that it shares; typical ones if unknown. */
-size_t ucs_cpu_private_cache(void);
+/* The bytes of all of a processor's last caches together; typical ones if unknown. */
 size_t ucs_cpu_shared_cache(void);
+
+/* The bytes of cache that each of so many busy processes can count on to be nearer than memory. */
+size_t ucs_cpu_near_cache(unsigned processes);
 
 /* How many whole cores' worth of time the process's cgroups allow, at least 1; UINT_MAX without
  * a quota. `root` stands before /proc and /sys, and is "" but in tests. */

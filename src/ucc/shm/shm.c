@@ -88,10 +88,9 @@ static ucc_status_t prepare(ucc_team_t *team, ucc_shm_t *shm)
     shm->size = team->size;
     shm->region_bytes = ucs_max(UCC_REGION_BYTES, (size_t)shm->size * LEAST_BOX_BYTES);
     shm->box_bytes = ucc_shm_box_bytes(shm->size);
-    /* On a mesh, the shared cache is no nearer than memory. */
-    shm->stream_from =
-        ucs_cpu_has_mesh() ? ucs_cpu_private_cache() / 2 : ucs_cpu_shared_cache() / shm->size + 1;
-    /* There, to read a line that another core has written is to claim it. */
+    shm->stream_from = ucs_cpu_near_cache(shm->size);
+    shm->reduced_stream_from = shm->stream_from / (ucs_cpu_has_mesh() ? 2 : 1);
+    /* On a mesh, to read a line that another core has written is to claim it. */
     shm->claim_bytes = ucs_cpu_has_mesh() ? 0 : 4096 / (shm->size - 1);
     shm->claim_stride = ucs_cpu_overwrites_quickly() ? UCS_LEAST_OVERWRITE : SIZE_MAX;
     shm->prefetch_bytes = shm->size > 2 ? 0 : ucs_cpu_has_mesh() ? UCC_PAIRED_BYTES : 256;

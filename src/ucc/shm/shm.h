@@ -107,7 +107,8 @@ typedef struct ucc_shm {
     size_t box_bytes, region_bytes;
     bool swapped[UCC_BOX_SETS];
     const void **operands; /* room for one for each rank */
-    size_t stream_from;    /* results of this size would only wipe the caches */
+    /* Results of this size would only wipe the caches, if they are moved and if reduced. */
+    size_t stream_from, reduced_stream_from;
     size_t claim_bytes;    /* boxes up to this size are best claimed before they are read */
     size_t claim_stride;   /* and cells of a stage before they are written */
     size_t prefetch_bytes; /* a slot's data up to this size is fetched while polling */
@@ -492,7 +493,7 @@ UCS_INLINE void ucc_shm_deliver(const ucc_request_t *request, char *to, const vo
 /* Whether results of so many bytes would only wipe the caches, in a call that moves them. */
 UCS_INLINE bool ucc_shm_streams(const ucc_shm_t *shm, size_t bytes)
 {
-    return bytes >= 2 * shm->stream_from;
+    return bytes >= shm->stream_from;
 }
 
 /* ucc_call_copy_own(), for a block that may be long. */

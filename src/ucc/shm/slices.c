@@ -32,7 +32,7 @@ static chunk_t chunk_at(const ucc_call_t *call, const ucc_shm_t *shm, size_t ind
 static bool streams(const ucc_request_t *request)
 {
     const ucc_call_t *call = &request->call;
-    return call->bytes >= request->team->shm->stream_from && !call->in_place;
+    return call->bytes >= request->team->shm->reduced_stream_from && !call->in_place;
 }
 
 static void trade(const ucc_request_t *request, size_t index)

@@ -107,7 +107,7 @@ TEST(Allreduce, StreamsLargeResults)
     for (unsigned ranks : { 2, 5 }) {
         Job job(ranks);
         for (ucc_team_h team : job.teams)
-            team->shm->stream_from = 1;
+            team->shm->stream_from = team->shm->reduced_stream_from = 1;
         for (size_t count : { 3, 5000, 400001 })
             job.check(Problem(ranks, count));
     }

@@ -49,7 +49,7 @@ TEST_P(Collective, StreamsLargeResults)
 {
     Job job(3);
     for (ucc_team_h team : job.teams)
-        team->shm->stream_from = 1;
+        team->shm->stream_from = team->shm->reduced_stream_from = 1;
     for (size_t block : { 3, 5000, 70001 })
         for_each_kind(kinds, [&](unsigned kind) { Case(3, { kind, block, 1 }).check(job); });
 }

@@ -218,6 +218,13 @@ TEST(Bypass, CopiesAPartOfAWholeOfAnySize)
             }
 }
 
+TEST(Bypass, CountsOnLessCacheForMoreProcessesButAlwaysOnSome)
+{
+    EXPECT_LE(ucs_cpu_near_cache(2), ucs_cpu_near_cache(1));
+    EXPECT_LE(ucs_cpu_near_cache(64), ucs_cpu_near_cache(2));
+    EXPECT_GE(ucs_cpu_near_cache(64), 4096u);
+}
+
 const char *const simd_names[] = { "base", "avx2", "avx512" };
 
 TEST_P(Kernels, AreChosenBySetting)
