@@ -12,7 +12,7 @@
 #include "ucp/request.h"
 
 #define UCP_STREAK_SETBACK 256
-#define UCP_LEAST_LONG 8192 /* bytes of a whole message that sets a streak back */
+#define UCP_LEAST_LONG 8192 /* bytes of a message that counts for a streak, or sets one back */
 
 /* Bits of a pair number. A twin pairs with its number's neighbour, so both can be on one worker.
  * A unique pair is random, pairs whatever the peer, and does not outlive the peer's close. */
@@ -219,7 +219,7 @@ UCS_INLINE bool ucp_request_may_bypass(const ucp_request_t *request)
     const struct ucp_ep *ep = request->ep;
 
     return ep->config->bulk_fragment && request->data.memory.type == UCS_MEMORY_TYPE_HOST &&
-           request->data.length > (ep->streak > 0 ? ep->config->fragment : UCP_MOST_LONE_IN_CACHE);
+           request->data.length > (ep->streak > 0 ? UCP_LEAST_LONG : UCP_MOST_LONE_IN_CACHE);
 }
 
 /* The most of the request's data that should go into its next message. Pieces that are slow to

@@ -80,15 +80,17 @@ static ucs_status_t step_eager(ucp_request_t *request)
 static ucs_status_t step_select(ucp_request_t *request)
 {
     ucp_config_entry_t *config = request->ep->config;
+    const bool is_long_and_near =
+        request->data.length > UCP_LEAST_LONG && config->ep.distance == UCT_REACH_HOST;
 
-    if (request->data.length > config->fragment)
+    if (is_long_and_near || request->data.length > config->fragment)
         ucp_iter_find_shareable(&request->data, config->context);
     if (request->data.memory.type != UCS_MEMORY_TYPE_HOST &&
         request->send.envelope.kind != UCP_KIND_STREAM)
         ucp_gpu_assess(request);
     ucp_select_key_t key =
         ucp_select_key((ucp_op_t)request->send.envelope.kind, request->send.flags, &request->data);
-    if (request->data.length > config->fragment && config->ep.distance == UCT_REACH_HOST) {
+    if (is_long_and_near) {
         if (request->ep->streak > 0)
             key.flags |= UCP_SELECT_STREAK;
         else
