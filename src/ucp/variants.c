@@ -41,7 +41,8 @@ typedef struct {
 static void offer(offers_t *offers, ucp_variant_t variant, unsigned lane, double fixed,
                   double per_byte)
 {
-    size_t longest = ucs_max(offers->config->fragment, offers->config->in_place);
+    const ucp_config_entry_t *config = offers->config;
+    size_t longest = ucs_max(ucs_max(config->fragment, config->bulk_fragment), config->in_place);
     size_t limit = variant == UCP_VARIANT_RNDV_INLINE      ? longest
                    : variant == UCP_VARIANT_RNDV_HOST_ROOM ? UCP_HOST_ROOM / 2
                                                            : SIZE_MAX;
