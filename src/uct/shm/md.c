@@ -15,8 +15,8 @@ ucs_status_t shm_md_open(const ucs_settings_t *settings, uct_md_t **md, const ch
 {
     static atomic_flag told = ATOMIC_FLAG_INIT;
     const bool is_quick = ucs_cpu_overwrites_quickly();
-    const bool has_mesh = ucs_cpu_has_mesh();
-    const double byte_time = is_quick ? 0.02 : has_mesh ? 0.165 : 0.125;
+    /* Between clusters, fragments are short so that their reader starts soon. */
+    const size_t fragment = is_quick || ucs_cpu_has_mesh() ? RING_MAX_MESSAGE : 8192;
 
     if (!ucs_unix_tells_users_apart()) {
         *why =
@@ -25,7 +25,6 @@ ucs_status_t shm_md_open(const ucs_settings_t *settings, uct_md_t **md, const ch
             ucs_log_warn("shm is off: %s", *why);
         return UCS_ERR_NO_DEVICE;
     }
-    /* Between clusters, fragments are short so that their reader starts soon. */
     return uct_md_clone(&(uct_md_t){ .transport = &uct_shm,
                                      .settings = settings,
                                      .device = "memory",
@@ -33,10 +32,10 @@ ucs_status_t shm_md_open(const ucs_settings_t *settings, uct_md_t **md, const ch
                                      .segments_only = true,
                                      .overwrites = is_quick,
                                      .bypasses = !is_quick && ucs_cpu_has_clusters(),
-                                     .message = { 200, byte_time },
+                                     .message = { 200, is_quick ? 0.02 : 0.125 },
                                      .direct = { 20, is_quick ? 0.016 : 0.05 },
                                      .max_message = RING_MAX_MESSAGE,
-                                     .fragment = is_quick || has_mesh ? RING_MAX_MESSAGE : 8192 },
+                                     .fragment = fragment },
                         md);
 }
 
