@@ -87,6 +87,16 @@ void ucs_cache_overwrite(void *to, const void *from, size_t length)
     memcpy(to, from, front);
 }
 
+/* memcpy does steps so short with vectors. */
+void ucs_copy_in_steps(void *to, const void *from, size_t length)
+{
+    for (size_t at = 0, step; at < length; at += step) {
+        step = length - at < UCS_LEAST_OVERWRITE ? length - at : UCS_LEAST_OVERWRITE / 2;
+        __asm__("" : "+r"(step)); /* or the compiler would make a string copy of it */
+        memcpy((char *)to + at, (const char *)from + at, step);
+    }
+}
+
 static size_t cache_size(int name, size_t typical)
 {
     long size = sysconf(name);

@@ -25,7 +25,7 @@ UCS_INLINE ucc_status_t ucc_shm_test_and_swap(ucc_request_t *request, uint64_t r
 /* Copies into a box, as part of `total` bytes that this rank writes before its next round. */
 UCS_INLINE void ucc_shm_fill(char *box, const void *data, size_t length, size_t total)
 {
-    ucs_copy(box, data, length);
+    ucs_copy_steadily(box, data, length);
     if (total <= UCC_OFFER_BYTES)
         ucs_cache_offer(box, length);
 }

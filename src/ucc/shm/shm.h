@@ -487,7 +487,7 @@ UCS_INLINE void ucc_shm_deliver(const ucc_request_t *request, char *to, const vo
     if (streams && length)
         request->context->stream(to, (void *)from, NULL, length);
     else
-        ucs_copy(to, from, length);
+        ucs_copy_steadily(to, from, length);
 }
 
 /* Whether results of so many bytes would only wipe the caches, in a call that moves them. */

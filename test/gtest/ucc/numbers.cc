@@ -218,6 +218,18 @@ TEST(Bypass, CopiesAPartOfAWholeOfAnySize)
             }
 }
 
+TEST(SteadyCopy, IsRightAtEveryDistanceThatTakesSteps)
+{
+    for (size_t length : { 2047, 2048, 3071, 3072, 20001 })
+        for (size_t distance = 0; distance <= 32; distance++) {
+            Bytes all = pattern(1 << 16, distance), expected = all;
+            const size_t to = (1 << 15) + distance;
+            std::copy_n(all.begin(), length, expected.begin() + long(to));
+            ucs_copy_steadily(&all[to], all.data(), length);
+            EXPECT_TRUE(all == expected) << length << " bytes, at a distance of " << distance;
+        }
+}
+
 TEST(Bypass, CountsOnLessCacheForMoreProcessesButAlwaysOnSome)
 {
     EXPECT_LE(ucs_cpu_near_cache(2), ucs_cpu_near_cache(1));
