@@ -82,7 +82,9 @@ void ucs_copy_long_part(void *to, const void *from, size_t length, size_t whole)
     (void)whole;
 #endif
 
-    if (most)
+    if (most) {
+        ucs_stream_fence(); /* such stores could pass an earlier put, across a worker's fence */
         ucs_cache_bypass(to, from, most);
+    }
     memcpy((char *)to + most, (const char *)from + most, length - most);
 }

@@ -10,7 +10,7 @@ typedef void (*ucs_streamer_t)(void *out, void *box, const void *refill, size_t 
 /* `simd` is one that the processor has. */
 ucs_streamer_t ucs_streamer_for(ucs_simd_t simd);
 
-/* Orders what a streamer wrote before later stores. */
+/* Orders a streamer's stores with others, before or after them. */
 UCS_INLINE void ucs_stream_fence(void)
 {
 #ifdef __x86_64__
