@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-#define MOST_GATHERED 1024
+#define MOST_GATHERED 2048
 
 /* Reserves a message and writes its head. Returns the place of the `size` bytes that follow. */
 static char *open_first(ucp_request_t *request, ucp_form_t form, size_t size, size_t *head)
