@@ -55,14 +55,14 @@ UCS_INLINE bool ucp_region_holds(const uct_region_t *region, uint64_t address, s
 #define UCP_PAGE_BITS 12 /* no host's pages are smaller */
 #define UCP_COUNT_BITS 20
 
-/* Each is true only for host memory. They make no call, and so say false for much that is. */
-
-/* It needs so few registers that a short way around it saves none. */
+/* True only for host memory. It makes no call, and so says false for much that is. */
 UCS_INLINE bool ucp_is_clearly_host(const struct ucp_context *context, const void *address)
 {
     return !context->has_gpu || ucs_is_heap(address);
 }
 
+/* The same, but it also knows what the context has allocated. That search costs its caller three
+ * saved registers. */
 UCS_INLINE bool ucp_is_surely_host(const struct ucp_context *context, const void *address)
 {
     if (ucs_likely(ucp_is_clearly_host(context, address)))

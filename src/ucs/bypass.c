@@ -72,19 +72,24 @@ void ucs_cache_bypass(void *to, const void *from, size_t length)
     memcpy(to, from, front);
 }
 
-void ucs_copy_long_part(void *to, const void *from, size_t length, size_t whole)
+/* Source and copy share the cache, and the peer is likely to be busy too. */
+static bool pays_to_bypass(size_t whole)
 {
 #ifdef __x86_64__
-    /* Source and copy share the cache, and the peer is likely to be busy too. */
-    const size_t most = whole >= ucs_cpu_near_cache(2) / 4 * 3 ? length - 1 : 0;
+    return whole >= ucs_cpu_near_cache(2) / 4 * 3;
 #else
-    const size_t most = 0; /* no streamer has stores that bypass */
     (void)whole;
+    return false; /* no streamer has stores that bypass */
 #endif
+}
 
-    if (most) {
-        ucs_stream_fence(); /* such stores could pass an earlier put, across a worker's fence */
-        ucs_cache_bypass(to, from, most);
+void ucs_copy_long_part(void *to, const void *from, size_t length, size_t whole)
+{
+    if (!pays_to_bypass(whole)) {
+        memcpy(to, from, length);
+        return;
     }
-    memcpy((char *)to + most, (const char *)from + most, length - most);
+    ucs_stream_fence(); /* such stores could pass an earlier put, across a worker's fence */
+    ucs_cache_bypass(to, from, length - 1);
+    ((char *)to)[length - 1] = ((const char *)from)[length - 1];
 }
