@@ -41,6 +41,7 @@ void tcp_ep_settle(tcp_ep_t *ep, int fd)
         /* Within a machine nothing is congested, and pacing only delays and reorders packets. */
         if (ucs_hosts_share_kernel(ep->peer.host, iface->base.identity.host))
             setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+        tcp_nagle_open(ep);
         ucs_list_append(&iface->connected, &ep->connected_link);
         tcp_check_start(iface);
         tcp_write(ep);
@@ -103,6 +104,7 @@ static void stop_traffic(tcp_ep_t *ep)
 {
     ep->ended = true;
     tcp_cool(ep);
+    tcp_nagle_end_run(ep->iface);
     tcp_send_drop(ep);
 }
 

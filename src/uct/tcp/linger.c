@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <linux/sockios.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
@@ -105,12 +106,27 @@ static uint64_t await_readers(uint64_t worker, uint64_t patience, lingerer_t *on
     return owed;
 }
 
+/* The kernel would drop what it holds, if it found unread data when it closes a socket. */
+static void release_open_endpoints(void)
+{
+    ucs_helper_lock();
+    ucs_list_for_each (enrolled, &ifaces) {
+        tcp_iface_t *iface = ucs_container_of(enrolled, tcp_iface_t, enrolled);
+        if (iface->base.identity.pid == (uint32_t)getpid())
+            ucs_list_for_each (link, &iface->connected)
+                ucs_socket_tune(ucs_container_of(link, tcp_ep_t, connected_link)->fd, IPPROTO_TCP,
+                                TCP_NODELAY, 1);
+    }
+    ucs_helper_unlock();
+}
+
 /* The helper ends with the process. One that has failed must not wait for peers that may be stuck
  * for the same reason. */
 static void hold_exit(int status, void *unused)
 {
     lingerer_t one = { 0 };
     (void)unused;
+    release_open_endpoints();
     for (uint64_t owed, patience = FINISH_PATIENCE;
          status == EXIT_SUCCESS && (owed = await_readers(0, patience, &one));
          patience = ucs_max(ucs_gate_patience(one.timeout), FINISH_PATIENCE))
@@ -119,6 +135,19 @@ static void hold_exit(int status, void *unused)
                      one.to.pid, one.to.host == one.from.host ? "this" : "another", owed);
     ucs_helper_lock();
     is_exit_held = false; /* a later exit handler may close more */
+    ucs_helper_unlock();
+}
+
+static void hold_exit_once(void)
+{
+    if (!is_exit_held)
+        is_exit_held = !on_exit(hold_exit, NULL);
+}
+
+void tcp_linger_watch_exit(void)
+{
+    ucs_helper_lock();
+    hold_exit_once();
     ucs_helper_unlock();
 }
 
@@ -136,8 +165,7 @@ void tcp_linger(const tcp_ep_t *ep)
                               .to = ep->peer,
                               .timeout = tcp_timeout(ep->iface) };
     ucs_list_append(&lingerers, &lingerer->link);
-    if (!is_exit_held)
-        is_exit_held = !on_exit(hold_exit, NULL);
+    hold_exit_once();
     if (ucs_watch_start(&lingerer->watch, EPOLLIN) == UCS_OK)
         ucs_vigil_start(&lingerer->vigil, ep->pid, reader_died);
     else

@@ -10,6 +10,7 @@
 #define EVENTS_MAX 32
 #define HOT_STREAK 8    /* an endpoint gets hot by so many turns in quick succession */
 #define HOT_TURNS 16    /* and cools once the others have had so many */
+#define WAIT_POLLS 4    /* empty ones, which show that the caller waits */
 #define EAGER_POLLS 64  /* so soon after data, most polls look only at the hot endpoints */
 #define IDLE_POLLS 4096 /* between two looks at the clock; also cools the hot endpoints */
 #define DOZE_AFTER (100 * UCS_MSEC)
@@ -147,6 +148,7 @@ static unsigned receive(tcp_ep_t *ep)
     unsigned events = tcp_receive(ep);
     if (!events || ep->ended)
         return events;
+    tcp_nagle_note_read(ep, events);
     ep->streak = ++iface->turn - ep->turn <= TCP_HOT + 1 ? ep->streak + 1 : 0;
     ep->turn = iface->turn;
     if (ep->streak >= HOT_STREAK && !ep->is_hot && iface->hots < TCP_HOT) {
@@ -195,6 +197,8 @@ static unsigned poll_sockets(tcp_iface_t *iface)
         iface->idle_polls = 0;
     else if (++iface->idle_polls % IDLE_POLLS == 0)
         idle(iface);
+    else if (iface->idle_polls == WAIT_POLLS)
+        tcp_nagle_end_run(iface);
     return events;
 }
 
@@ -220,6 +224,7 @@ ucs_status_t tcp_arm(uct_iface_t *base)
     tcp_iface_t *iface = tcp_iface(base);
     tcp_stop_dozing(iface);
     cool_all(iface);
+    tcp_nagle_end_run(iface);
     struct epoll_event event;
     bool busy = !ucs_list_is_empty(&iface->due) || epoll_wait(base->event_fd, &event, 1, 0) > 0;
     return busy ? UCS_ERR_BUSY : UCS_OK;

@@ -123,6 +123,7 @@ static unsigned deliver(tcp_ep_t *ep)
         const tcp_frame_t *frame = (const tcp_frame_t *)(in->data + in->head);
         if (ucs_unlikely(frame->length > TCP_MESSAGE_MAX))
             return refuse(ep, frame);
+        ep->nagle.is_asked = frame->wants_ack;
         if (in->tail - in->head < tcp_frame_size(frame->length)) {
             if (start_message(ep, frame))
                 continue;

@@ -48,8 +48,10 @@ void tcp_write(tcp_ep_t *ep)
     write_parts(ep, parts, parts[1].iov_len ? 2 : 1);
 }
 
-static ucs_status_t after_write(tcp_ep_t *ep, bool was_blocked)
+static ucs_status_t after_write(tcp_ep_t *ep, size_t offered, bool was_blocked)
 {
+    if (offered)
+        tcp_nagle_note_write(ep, offered);
     tcp_stop_dozing(ep->iface); /* an answer is likely */
     if (ep->burst_poll == ep->iface->polls && ep->burst >= ep->burst_allowance)
         ep->burst_time = ucs_now(); /* a write is no pause */
@@ -64,8 +66,9 @@ static ucs_status_t after_write(tcp_ep_t *ep, bool was_blocked)
 static ucs_status_t write_and_watch(tcp_ep_t *ep)
 {
     bool was_blocked = ep->blocked;
+    size_t offered = ep->given - ep->sent;
     tcp_write(ep);
-    return after_write(ep, was_blocked);
+    return after_write(ep, offered, was_blocked);
 }
 
 static void make_due(tcp_ep_t *ep)
@@ -102,7 +105,7 @@ void *tcp_reserve(uct_ep_t *base, size_t length)
 UCS_INLINE void append(tcp_ep_t *ep, unsigned id, size_t length)
 {
     tcp_frame_t *frame = (tcp_frame_t *)(ep->out.data + ep->out.tail);
-    *frame = (tcp_frame_t){ length, id };
+    *frame = (tcp_frame_t){ length, id, ep->nagle.asks };
     /* The buffer has held other peers' data. */
     for (size_t at = length; at % 8; at++)
         ((char *)(frame + 1))[at] = 0;
@@ -210,7 +213,7 @@ ucs_status_t tcp_commit_from(uct_ep_t *base, unsigned id, size_t length, const s
     size_t taken = write_parts(ep, parts, runs + 2);
     if (ep->blocked)
         keep_tail(room, tail, runs, taken - ucs_min(taken, parts->iov_len));
-    return after_write(ep, false);
+    return after_write(ep, total, false);
 }
 
 /* Takes over `waiter`, which is needed only if `status` says that bytes are held. */

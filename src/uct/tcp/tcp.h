@@ -50,6 +50,17 @@ typedef struct tcp_waiter {
     uct_completion_t *completion;
 } tcp_waiter_t;
 
+/* An endpoint's part in nagle.c. */
+typedef struct tcp_nagle {
+    uint32_t run;   /* the number of the last in which it wrote */
+    uint16_t most;  /* bytes of a write that can share a packet */
+    uint8_t writes; /* in that run */
+    bool was_long;  /* the run before */
+    bool asks;      /* our frames want an acknowledgement */
+    bool is_on;
+    bool is_asked; /* by the peer's last frame */
+} tcp_nagle_t;
+
 typedef struct tcp_iface tcp_iface_t;
 
 typedef struct tcp_ep {
@@ -78,6 +89,7 @@ typedef struct tcp_ep {
     uint64_t burst_time;   /* when the last message was given */
     uint32_t burst_poll;
     unsigned burst; /* messages since that poll */
+    tcp_nagle_t nagle;
 
     tcp_buffer_t in;
     tcp_landing_t *landing; /* between two reads, NULL unless data is landing */
@@ -96,6 +108,15 @@ typedef struct tcp_ep {
     ucs_vigil_t vigil;
 } tcp_ep_t;
 
+/* An interface's writes since it last waited or paused. */
+typedef struct tcp_run {
+    uint64_t last_write;
+    uint32_t number;
+    unsigned lead; /* of writes over reads */
+    unsigned count;
+    tcp_ep_t *askers[8];
+} tcp_run_t;
+
 struct tcp_iface {
     uct_iface_t base;
     ucs_inbox_t inbox; /* endpoints that have settled */
@@ -107,6 +128,7 @@ struct tcp_iface {
     unsigned hots;
     uint32_t turn; /* counts the reads that brought data */
     uint64_t idle_polls, idle_since;
+    tcp_run_t run;
     ucs_pool_t buffers, waiters, landings;
 
     /* Under the helper's lock. */
@@ -176,7 +198,8 @@ void tcp_ep_settle(tcp_ep_t *ep, int fd);
 /* Stops all traffic, and tells the owner. Only from poll. */
 void tcp_ep_end(tcp_ep_t *ep, ucs_status_t why);
 
-/* --- dial.c, answer.c, check.c and linger.c: under the helper's lock, but for the last two --- */
+/* --- dial.c, answer.c, check.c and linger.c: under the helper's lock, but for the last three ---
+ */
 
 ucs_status_t tcp_dial_start(tcp_ep_t *ep, const tcp_address_t *address);
 void tcp_dial_stop(tcp_ep_t *ep);
@@ -203,6 +226,8 @@ int tcp_queued(int fd, unsigned long queue);
 
 /* Closes a connected socket so that all that was written to it still arrives. */
 void tcp_linger(const tcp_ep_t *ep);
+/* Has exit() release what the kernel holds for open endpoints. */
+void tcp_linger_watch_exit(void);
 /* These bracket the life of an interface. */
 void tcp_linger_enrol(tcp_iface_t *iface);
 void tcp_linger_finish(tcp_iface_t *iface);
@@ -231,6 +256,15 @@ void tcp_write(tcp_ep_t *ep);
 unsigned tcp_send_progress(tcp_ep_t *ep);
 /* Forgets what is held, and its completions. */
 void tcp_send_drop(tcp_ep_t *ep);
+
+/* --- nagle.c --- */
+
+void tcp_nagle_open(tcp_ep_t *ep);
+/* After the socket was offered `length` bytes, and after a read that brought data. */
+void tcp_nagle_note_write(tcp_ep_t *ep, size_t length);
+void tcp_nagle_note_read(tcp_ep_t *ep, unsigned messages);
+/* When the caller waits, or an endpoint stops: the kernel then holds nothing back. */
+void tcp_nagle_end_run(tcp_iface_t *iface);
 
 /* --- receive.c --- */
 

@@ -12,7 +12,7 @@
 #include "uct/tcp/routes.h"
 #include "uct/uct.h"
 
-#define TCP_VERSION 3
+#define TCP_VERSION 4
 #define TCP_MAGIC (0x0070637474666557ull | (uint64_t)TCP_VERSION << 56) /* "Wefttcp" */
 
 #define TCP_MESSAGE_MAX (256 << 10)
@@ -41,7 +41,9 @@ typedef struct tcp_hello {
 
 /* `length` bytes follow, padded to a multiple of 8. */
 typedef struct tcp_frame {
-    uint32_t length, id;
+    uint32_t length;
+    uint16_t id;
+    uint16_t wants_ack; /* as soon as it is read; see nagle.c */
 } tcp_frame_t;
 
 /* Opens the frame of a put. Whatever the frame lacks of the data follows it, unpadded. */
