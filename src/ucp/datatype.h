@@ -3,6 +3,7 @@
 #define UCP_DATATYPE_H
 
 #include "ucp/memory.h"
+#include "ucp/wire.h"
 
 typedef enum { UCP_CLASS_CONTIG, UCP_CLASS_IOV, UCP_CLASS_GENERIC } ucp_class_t;
 
@@ -147,6 +148,14 @@ UCS_INLINE ucs_status_t ucp_iter_unpack(ucp_iter_t *iter, size_t offset, const v
 UCS_INLINE size_t ucp_iter_pieces(const ucp_iter_t *iter)
 {
     return iter->dt_class == UCP_CLASS_IOV ? iter->iov.count : iter->dt_class == UCP_CLASS_CONTIG;
+}
+
+/* Whether a rendezvous had better copy it through messages, since a call for each piece would take
+ * longer. */
+UCS_INLINE bool ucp_iter_is_shredded(const ucp_iter_t *iter)
+{
+    return iter->dt_class == UCP_CLASS_IOV && iter->memory.type == UCS_MEMORY_TYPE_HOST &&
+           iter->iov.count > UCP_MAX_LENT_PIECES && iter->length / iter->iov.count < 8192;
 }
 
 /* The run of adjacent bytes that starts at `offset`, which is below the length. Not for generic

@@ -11,23 +11,24 @@
 #define KEPT_RKEYS 8
 #define MAGIC (0x6b77u | UCP_WIRE_VERSION << 16) /* "wk" */
 
-/* For each lane of `map` a length byte follows, and then that lane's key. */
+/* For each lane of `map` a length byte follows, and then that lane's key. Last come the pieces
+ * of an iov. */
 typedef struct {
     uint32_t magic, device;
     uint64_t address, length, id;
     uint16_t size, access;
     uct_map_t map;
     uint8_t type, opening;
-    uint64_t process;
+    uint32_t process, pieces;
 } header_t;
 
 _Static_assert(sizeof(header_t) <= 48, "ucp_packed_rkey_t has room for it");
 
-static void pack(const ucp_mem_t *mem, ucs_memory_t memory, unsigned opening, uct_map_t map,
+static void pack(const ucp_mem_t *mem, const ucp_iter_t *data, uct_map_t map,
                  ucp_packed_rkey_t *packed)
 {
-    header_t header = { MAGIC, memory.device, .size = sizeof header, .type = memory.type,
-                        .opening = opening };
+    header_t header = { MAGIC, data->memory.device, .size = sizeof header,
+                        .type = data->memory.type, .opening = data->opening };
 
     if (mem) {
         header.address = (uintptr_t)mem->region.address;
@@ -40,6 +41,12 @@ static void pack(const ucp_mem_t *mem, ucs_memory_t memory, unsigned opening, uc
             memcpy(packed->bytes + header.size, &mem->keys[lane], 1 + mem->keys[lane].length);
             header.size += 1 + mem->keys[lane].length;
         }
+        if (data->dt_class == UCP_CLASS_IOV) {
+            header.pieces = data->iov.count;
+            memcpy(packed->bytes + header.size, data->iov.pieces,
+                   header.pieces * sizeof(ucp_dt_iov_t));
+            header.size += header.pieces * sizeof(ucp_dt_iov_t);
+        }
     }
     memcpy(packed->bytes, &header, sizeof header);
     packed->size = header.size;
@@ -48,8 +55,8 @@ static void pack(const ucp_mem_t *mem, ucs_memory_t memory, unsigned opening, uc
 void ucp_rkey_pack_lent(const ucp_mem_t *mem, const ucp_iter_t *data, uct_map_t lanes,
                         ucp_packed_rkey_t *packed)
 {
-    pack(mem, data->memory, data->opening,
-         mem ? ucp_mem_domains(mem->context, lanes, data->memory.type, mem->lent) : 0, packed);
+    pack(mem, data, mem ? ucp_mem_domains(mem->context, lanes, data->memory.type, mem->lent) : 0,
+         packed);
 }
 
 ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params, void **buffer_p,
@@ -65,7 +72,7 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
     pthread_mutex_lock(&memh->context->lock);
     memh->packed = true;
     pthread_mutex_unlock(&memh->context->lock);
-    pack(memh, memh->region.memory, 0, memh->map, &packed);
+    pack(memh, &(ucp_iter_t){ .memory = memh->region.memory }, memh->map, &packed);
     *buffer_p = malloc(packed.size);
     if (!*buffer_p)
         return UCS_ERR_NO_MEMORY;
@@ -87,14 +94,32 @@ static ucs_status_t read_header(const void *packed, size_t limit, header_t *head
         memcpy(&header->magic, packed, sizeof header->magic);
     if (header->magic == MAGIC)
         memcpy(header, packed, sizeof *header);
-    if (header->magic != MAGIC || header->size > limit || header->type >= UCS_MEMORY_TYPE_LAST)
+    if (header->magic != MAGIC || header->size > limit || header->type >= UCS_MEMORY_TYPE_LAST ||
+        header->pieces > UCP_MAX_LENT_PIECES)
         return ucs_fail(UCS_ERR_INVALID_PARAM, "this is not a remote key of this version of Weft");
     return UCS_OK;
 }
 
+/* False unless there are `size` bytes of them, and they make up the region. */
+static bool unpack_pieces(ucp_rkey_h rkey, ucp_dt_iov_t *pieces, size_t count, const void *packed,
+                          size_t size)
+{
+    size_t left = rkey->region.length;
+
+    if (size != count * sizeof *pieces || rkey->map & ~UCP_IOV_LANES)
+        return false;
+    rkey->pieces = memcpy(pieces, packed, size);
+    for (size_t i = 0; i < count; i++)
+        if (__builtin_sub_overflow(left, pieces[i].length, &left))
+            return false;
+    return !left;
+}
+
 static ucs_status_t unpack(const header_t *header, const uint8_t *packed, ucp_rkey_h *result)
 {
-    ucp_rkey_h rkey = malloc(sizeof *rkey + __builtin_popcount(header->map) * sizeof(uct_key_t));
+    const size_t front = ucs_align_up(
+        sizeof(struct ucp_rkey) + __builtin_popcount(header->map) * sizeof(uct_key_t), 8);
+    ucp_rkey_h rkey = malloc(front + header->pieces * sizeof(ucp_dt_iov_t));
     size_t at = sizeof *header, count = 0;
 
     if (!rkey)
@@ -120,8 +145,26 @@ static ucs_status_t unpack(const header_t *header, const uint8_t *packed, ucp_rk
         memcpy(&rkey->keys[count++], packed + at, size);
         at += size;
     }
+    if (header->pieces && !unpack_pieces(rkey, (ucp_dt_iov_t *)((char *)rkey + front),
+                                         header->pieces, packed + at, header->size - at)) {
+        free(rkey);
+        return ucs_fail(UCS_ERR_INVALID_PARAM, "the iov in the remote key is damaged");
+    }
     *result = rkey;
     return UCS_OK;
+}
+
+uint64_t ucp_rkey_locate(const struct ucp_rkey *rkey, uint64_t address, size_t *length)
+{
+    const ucp_dt_iov_t *piece = rkey->pieces;
+    size_t offset = address - (uintptr_t)rkey->region.address;
+
+    if (!piece)
+        return address;
+    while (offset >= piece->length)
+        offset -= piece++->length;
+    *length = ucs_min(*length, piece->length - offset);
+    return (uintptr_t)piece->buffer + offset;
 }
 
 void ucp_rkey_destroy(ucp_rkey_h rkey)

@@ -8,6 +8,9 @@ struct ucp_rkey {
     /* The region's first byte as host memory of this process, or NULL. */
     char *host_view;
     uct_region_t region; /* its address is the owner's */
+    /* If not NULL, the region's bytes lie in these, and only the first is where its address says.
+     */
+    const ucp_dt_iov_t *pieces;
     uint64_t id, owner;
     uint32_t process; /* see UCP_PROCESS_BITS */
     unsigned access;
@@ -30,11 +33,12 @@ struct ucp_rkey {
 
 typedef struct ucp_packed_rkey {
     size_t size;
-    uint8_t bytes[48 + UCT_TRANSPORTS * sizeof(uct_key_t)];
+    uint8_t
+        bytes[48 + UCT_TRANSPORTS * sizeof(uct_key_t) + UCP_MAX_LENT_PIECES * sizeof(ucp_dt_iov_t)];
 } ucp_packed_rkey_t;
 
 /* The key that goes with a rendezvous, for those of `lanes` that have it. Without `mem` it only
- * tells of the data's memory. */
+ * tells of the data's memory. That of an iov starts at its first byte, and has its length. */
 void ucp_rkey_pack_lent(const ucp_mem_t *mem, const ucp_iter_t *data, uct_map_t lanes,
                         ucp_packed_rkey_t *packed);
 
@@ -64,6 +68,10 @@ UCS_INLINE void *ucp_rkey_pointer(const struct ucp_rkey *rkey, uint64_t address)
 {
     return (char *)rkey->mapping.address + (address - (uintptr_t)rkey->region.address);
 }
+
+/* Where the owner has the byte that is at `address` in the region. It cuts `*length` to the bytes
+ * that follow it there. */
+uint64_t ucp_rkey_locate(const struct ucp_rkey *rkey, uint64_t address, size_t *length);
 
 UCS_INLINE const uct_key_t *ucp_rkey_key(const struct ucp_rkey *rkey, unsigned lane)
 {

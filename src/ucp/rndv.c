@@ -24,20 +24,29 @@ static bool needs_registration(const struct ucp_context *context, uct_map_t lane
     return false;
 }
 
-/* Registers a contiguous buffer, and packs its key for the peer. With `direct` false, the key only
+/* 0 if the data has no address. */
+static uint64_t first_byte(ucp_iter_t *data)
+{
+    return data->length && ucp_iter_pieces(data) ? (uintptr_t)ucp_iter_piece(data, 0).buffer : 0;
+}
+
+/* Registers the buffer, and packs its key for the peer. With `direct` false, the key only
  * tells of the memory type. */
 static ucs_status_t lend(ucp_request_t *request, bool direct, ucp_packed_rkey_t *key)
 {
     ucp_context_h context = request->worker->context;
     ucp_iter_t *data = &request->data;
-    uct_map_t lanes = request->ep->config->ep.lanes;
+    uct_map_t lanes =
+        ucp_lanes_for_layout(request->ep->config->ep.lanes, data->dt_class, ucp_iter_pieces(data));
     bool is_source = request->exchange.role == UCP_ROLE_OFFERS;
     ucs_status_t status = UCS_OK;
 
-    direct = direct && data->dt_class == UCP_CLASS_CONTIG;
-    if (direct && !data->mems && !needs_registration(context, lanes, data->memory.type)) {
+    direct = direct && lanes;
+    if (direct && (!data->mems || data->dt_class == UCP_CLASS_IOV) &&
+        !needs_registration(context, lanes, data->memory.type)) {
         ucp_mem_t mem; /* there is nothing to undo, so it need not last */
-        ucp_mem_init(&mem, context, &(uct_region_t){ data->buffer, data->length, data->memory });
+        ucp_mem_init(&mem, context,
+                     &(uct_region_t){ (void *)first_byte(data), data->length, data->memory });
         status = ucp_mem_register(&mem, lanes);
         ucp_rkey_pack_lent(&mem, data, lanes, key);
         return status;
@@ -82,9 +91,7 @@ ucs_status_t ucp_rndv_offer(ucp_request_t *request)
         return UCS_ERR_NO_RESOURCE;
     ucp_offer_t *offer = (ucp_offer_t *)(room + head);
     uct_copy_to_message(offer + 1, key.bytes, key.size);
-    *offer = (ucp_offer_t){ exchange->id };
-    if (request->data.length && ucp_iter_pieces(&request->data))
-        offer->address = (uintptr_t)ucp_iter_piece(&request->data, 0).buffer;
+    *offer = (ucp_offer_t){ exchange->id, first_byte(&request->data) };
     ucp_head_pack(request, UCP_FORM_OFFER, room);
     ucp_request_commit(request, UCP_WIRE_ID(request->send.envelope.kind, UCP_FORM_OFFER), size);
     exchange->owed = 1;
@@ -206,7 +213,7 @@ static void on_ask(void *ep, const void *message, size_t length)
     exchange->offset = request->send.start = ask.offset;
     exchange->end = ask.end;
     exchange->step = step_stream;
-    if (length > sizeof ask && !exchange->rkey &&
+    if (length > sizeof ask && !exchange->rkey && !ucp_iter_is_shredded(&request->data) &&
         choose(request, UCP_OP_PUT, (const ucp_ask_t *)message + 1, length - sizeof ask,
                ask.end - ask.offset) == UCS_OK &&
         exchange->variant == UCP_VARIANT_RMA_DIRECT)
@@ -272,7 +279,7 @@ static ucs_status_t step_ask(ucp_request_t *request)
         key.size = 0;
     const ucp_ask_t ask = { .offset = request->rndv.from,
                             .end = request->rndv.to,
-                            .address = key.size ? (uintptr_t)request->data.buffer : 0,
+                            .address = key.size ? first_byte(&request->data) : 0,
                             .is_last = !request->rndv.from };
     if (!ucp_rndv_ask(request, ask, &key))
         return UCS_ERR_NO_RESOURCE;

@@ -46,7 +46,7 @@ UCS_INLINE double ucp_opening_time(unsigned opening)
 typedef struct {
     uint16_t op : 3, flags : 9, opening : 4;
     uint8_t dt_class : 3, mem_type : 5;
-    uint8_t pieces; /* stops at 255 */
+    uint8_t pieces; /* stops at 255; 0 if they are hidden, or too short to copy one by one */
     uint32_t device;
 } ucp_select_key_t;
 
@@ -128,7 +128,8 @@ void ucp_config_set_close(ucp_config_set_t *set);
 
 UCS_INLINE ucp_select_key_t ucp_select_key(ucp_op_t op, unsigned flags, const ucp_iter_t *data)
 {
-    const size_t pieces = ucp_iter_pieces(data);
+    const size_t pieces =
+        op <= UCP_OP_RNDV_RECV && ucp_iter_is_shredded(data) ? 0 : ucp_iter_pieces(data);
 
     if (data->mems && data->mems->lent)
         flags |= UCP_SELECT_SHAREABLE;
@@ -141,6 +142,17 @@ UCS_INLINE ucp_select_key_t ucp_select_key(ucp_op_t op, unsigned flags, const uc
                                .mem_type = data->memory.type,
                                .pieces = (uint8_t)ucs_min(pieces, UINT8_MAX),
                                .device = data->memory.device };
+}
+
+/* The kernel needs no registration, so through it a peer can reach each piece of an iov. */
+#define UCP_IOV_LANES UCS_BIT(UCT_CMA)
+
+/* Those of `lanes` through which a peer may reach data of this layout. */
+UCS_INLINE uct_map_t ucp_lanes_for_layout(uct_map_t lanes, unsigned dt_class, size_t pieces)
+{
+    return dt_class == UCP_CLASS_CONTIG              ? lanes
+           : pieces && pieces <= UCP_MAX_LENT_PIECES ? lanes & UCP_IOV_LANES
+                                                     : 0;
 }
 
 /* Both give NULL if out of memory. */

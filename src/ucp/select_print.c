@@ -34,7 +34,9 @@ void ucp_select_key_print(ucp_select_key_t key, ucs_strbuf_t *text)
         separator = ", ";
     }
     ucs_strbuf_add(text, "%s, ", key.flags ? ")" : "");
-    if (key.dt_class == UCP_CLASS_IOV)
+    if (key.dt_class == UCP_CLASS_IOV && !key.pieces)
+        ucs_strbuf_add(text, "iov of many short pieces in ");
+    else if (key.dt_class == UCP_CLASS_IOV)
         ucs_strbuf_add(text, "iov of %u%s pieces in ", key.pieces,
                        key.pieces == UINT8_MAX ? " or more" : "");
     else

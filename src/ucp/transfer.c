@@ -117,9 +117,11 @@ ucs_status_t ucp_transfer_direct(ucp_request_t *request, bool writes, bool is_le
             break;
         size_t left =
             ucs_min(exchange->end - exchange->offset, is_on_gpus ? MAX_GPU_PIECE : MAX_PIECE);
+        const uint64_t address =
+            ucp_rkey_locate(exchange->rkey, exchange->remote_address + exchange->offset, &left);
         uct_transfer_t piece = { .buffer = run.buffer,
                                  .length = ucs_min(run.length, left),
-                                 .address = exchange->remote_address + exchange->offset,
+                                 .address = address,
                                  .id = is_lent ? exchange->remote_request : exchange->rkey->id,
                                  .memory = request->data.memory,
                                  .is_lent = is_lent };

@@ -12,6 +12,11 @@
  * cache. */
 #define MOST_IN_STREAK 32768
 
+/* What each further piece of a peer's iov costs, in calls as they were timed within one process.
+ * Where the ring may bypass the caches it is about as quick as the kernel, up to megabytes. */
+#define LENT_PIECE 2
+#define LENT_PIECE_BY_CLUSTERS 64
+
 /* For a GPU to go from one process's work to another's, in nanoseconds. */
 #define GPU_TURN 145000
 
@@ -88,7 +93,9 @@ static bool direct_cost(const offers_t *offers, unsigned lane, side_t actor, sid
         if (!md)
             return false;
     }
-    *cost = (uct_cost_t){ md->direct.fixed * actor.pieces, md->direct.per_byte };
+    const unsigned calls_each = offers->config->bulk_fragment ? LENT_PIECE_BY_CLUSTERS : LENT_PIECE;
+    const unsigned calls = ucs_max(actor.pieces, 1 + (lender.pieces - 1) * calls_each);
+    *cost = (uct_cost_t){ md->direct.fixed * calls, md->direct.per_byte };
     if (transport->carrier) /* the processor copies, so it can work on the stage */
         add_staging(offers, actor.type, cost);
     return true;
@@ -135,7 +142,9 @@ static void offer_rendezvous(offers_t *offers, side_t sender, side_t receiver)
             offer(offers, UCP_VARIANT_RNDV_WRITE, lane, 3 * offers->hop + write.fixed,
                   write.per_byte);
         if (reads && writes && has_two_cores && uct_transports[lane]->reach != UCT_REACH_NETWORK)
-            offer(offers, UCP_VARIANT_RNDV_SPLIT, lane, 4 * offers->hop + 1.5 * write.fixed,
+            offer(offers, UCP_VARIANT_RNDV_SPLIT, lane,
+                  4 * offers->hop +
+                      (0.5 + 1.0 / ucs_max(sender.pieces, receiver.pieces)) * write.fixed,
                   write.per_byte / 2);
     }
     offer_messages(offers, UCP_VARIANT_RNDV_MESSAGE, 2, 0);
@@ -238,7 +247,7 @@ unsigned ucp_variants_list(const ucp_config_entry_t *config, ucp_select_key_t ke
     offers_t offers = {
         .config = config,
         .list = list,
-        .here = { key.mem_type, key.pieces, key.dt_class == UCP_CLASS_CONTIG ? lends : 0,
+        .here = { key.mem_type, key.pieces, ucp_lanes_for_layout(lends, key.dt_class, key.pieces),
                   key.opening, key.flags & UCP_SELECT_FOLLOWS, key.flags & UCP_SELECT_PINNED },
         .there = { config->remote.mem_type, 1, config->remote.map, config->remote.opening,
                    key.flags & UCP_SELECT_LEADS, config->remote.map & UCS_BIT(UCT_VERBS) },

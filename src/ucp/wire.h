@@ -6,8 +6,9 @@
 
 #include "ucs/base.h"
 
-#define UCP_WIRE_VERSION 4
+#define UCP_WIRE_VERSION 5
 #define UCP_MAX_AM_HEADER 10240
+#define UCP_MAX_LENT_PIECES 32 /* of an iov whose key lists them */
 
 /* The bits that a worker's id shares with its process's. Remote keys carry them too, so that one
  * of a process that has ended is not used on its successor. */

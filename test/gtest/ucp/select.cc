@@ -8,6 +8,7 @@ extern "C" {
 }
 
 #include <set>
+#include <utility>
 
 using namespace test;
 
@@ -312,6 +313,61 @@ TEST(SelectionSettings, ChangeWhatReallyRuns)
         EXPECT_EQ(one.expected.sender, copied.sender);
         EXPECT_EQ(one.expected.receiver, copied.receiver);
         EXPECT_EQ(one.expected.waited_for_receive, copied.waited_for_receive);
+    }
+}
+
+/* The bytes that the kernel copied for a message whose pieces lie in falling order, with gaps. */
+size_t copied_of_iov(const Settings &settings, size_t length, size_t sent_in, size_t received_in)
+{
+    struct Scattered {
+        Scattered(size_t length, size_t count) : memory(length + 100 * count, 0xee)
+        {
+            uint8_t *end = memory.data() + memory.size();
+            for (size_t i = 0; i < count; i++) {
+                const size_t size = length * (i + 1) / count - length * i / count;
+                pieces.push_back({ end -= size + 100, size });
+            }
+        }
+        void fill(const Bytes &bytes)
+        {
+            const uint8_t *next = bytes.data();
+            for (const ucp_dt_iov_t &piece : pieces)
+                memcpy(piece.buffer, std::exchange(next, next + piece.length), piece.length);
+        }
+        Bytes memory;
+        std::vector<ucp_dt_iov_t> pieces;
+    } source(length, sent_in), target(length, received_in), expected(length, received_in);
+    Node from(settings), to(settings);
+    Op send, receive;
+
+    source.fill(pattern(length, 3));
+    expected.fill(pattern(length, 3));
+    send = ucp_tag_send_nbx(from.connect(to.address()), source.pieces.data(), sent_in, 1,
+                            send.type(ucp_dt_make_iov()).send());
+    receive = ucp_tag_recv_nbx(to.worker, target.pieces.data(), received_in, 1, kExact,
+                               receive.type(ucp_dt_make_iov()).tag_receive());
+    EXPECT_OK(receive.wait());
+    EXPECT_OK(send.wait());
+    EXPECT_TRUE(expected.memory == target.memory);
+    return from.worker->traffic[UCT_CMA].direct_bytes + to.worker->traffic[UCT_CMA].direct_bytes;
+}
+
+TEST(SelectionSettings, TheKernelCopiesAnIovOfFewPiecesButNotOneOfManyShortOnes)
+{
+    constexpr size_t big = 3000001;
+
+    if (!has_cma())
+        GTEST_SKIP() << kNoCma;
+    for (const char *scheme : { "get_zcopy", "put_zcopy", "auto" }) {
+        SCOPED_TRACE(scheme);
+        const Settings settings = { { "RNDV_SCHEME", scheme }, { "ZCOPY_THRESH", "64" } };
+        EXPECT_EQ(big, copied_of_iov(settings, big, 3, 7));
+        EXPECT_EQ(big, copied_of_iov(settings, big, 32, 1));
+        EXPECT_EQ(big, copied_of_iov(settings, big, 33, 32));
+        EXPECT_EQ(big, copied_of_iov(settings, big, 2, 100));
+        EXPECT_EQ(0, copied_of_iov(settings, big, 33, 33));
+        EXPECT_EQ(0, copied_of_iov(settings, big, 10000, 1));
+        EXPECT_EQ(0, copied_of_iov(settings, big, 1, 10000));
     }
 }
 
