@@ -38,7 +38,7 @@ static ucs_status_t tcp_md_open(const ucs_settings_t *settings, uct_md_t **resul
                                 .device = md->own.device,
                                 .memory_types = 1u << UCS_MEMORY_TYPE_HOST,
                                 .message = { 7000, 0.3 },
-                                .direct = { 7000, 0.25 },
+                                .direct = { 7000, 0.28 },
                                 .max_message = LONGEST,
                                 .fragment = FRAGMENT },
                       .own = own,
