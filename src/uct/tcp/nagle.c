@@ -58,9 +58,10 @@ void tcp_nagle_note_write(tcp_ep_t *ep, size_t length)
 {
     tcp_run_t *run = &ep->iface->run;
     tcp_nagle_t *nagle = &ep->nagle;
-    const uint64_t now = ucs_now();
+    /* The first write is not timed: in an exchange, the peer's message is waiting by now. */
+    const uint64_t now = run->lead ? ucs_now() : 0;
 
-    if (now - run->last_write > RUN_GAP || length > nagle->most || ep->blocked)
+    if ((run->last_write && now > run->last_write + RUN_GAP) || length > nagle->most || ep->blocked)
         tcp_nagle_end_run(ep->iface);
     run->last_write = now;
     run->lead = ucs_min(run->lead + 1, MOST_LEAD);
