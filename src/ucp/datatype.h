@@ -140,7 +140,7 @@ UCS_INLINE ucs_status_t ucp_iter_unpack(ucp_iter_t *iter, size_t offset, const v
 {
     if (!ucp_iter_is_plain(iter) || !length)
         return ucp_iter_unpack_any(iter, offset, from, length);
-    ucs_copy(iter->buffer + offset, from, length);
+    ucs_copy_steadily(iter->buffer + offset, from, length);
     return UCS_OK;
 }
 

@@ -83,7 +83,8 @@ void ucs_cache_overwrite(void *to, const void *from, size_t length)
     const size_t back = length - (length - front) % UCS_CACHE_LINE;
 
     memcpy((char *)to + back, (const char *)from + back, length - back);
-    overwrite_lines((char *)to + front, (const char *)from + front, back - front);
+    (ucs_string_copy_stalls(to, from) ? ucs_copy_in_steps : overwrite_lines)(
+        (char *)to + front, (const char *)from + front, back - front);
     memcpy(to, from, front);
 }
 

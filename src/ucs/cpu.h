@@ -47,12 +47,17 @@ void ucs_cache_overwrite(void *to, const void *from, size_t length);
 
 void ucs_copy_in_steps(void *to, const void *from, size_t length);
 
-/* ucs_copy(), between places that stay the same from call to call. Some of AMD's processors take
- * ten times as long over a string copy that goes less than 32 bytes forward within a page. */
+/* Some of AMD's processors take ten times as long over a string copy that goes less than 32 bytes
+ * forward within a page. */
+UCS_INLINE bool ucs_string_copy_stalls(const void *to, const void *from)
+{
+    return ((uintptr_t)to - (uintptr_t)from - 1) % 4096 < 31;
+}
+
+/* ucs_copy(), between places that stay the same from call to call. */
 UCS_INLINE void ucs_copy_steadily(void *to, const void *from, size_t length)
 {
-    if (ucs_unlikely(length >= UCS_LEAST_OVERWRITE &&
-                     ((uintptr_t)to - (uintptr_t)from - 1) % 4096 < 31))
+    if (ucs_unlikely(length >= UCS_LEAST_OVERWRITE && ucs_string_copy_stalls(to, from)))
         ucs_copy_in_steps(to, from, length);
     else
         ucs_copy(to, from, length);
