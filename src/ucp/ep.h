@@ -213,24 +213,29 @@ UCS_INLINE bool ucp_request_may_gather(const ucp_request_t *request)
     return request->data.dt_class != UCP_CLASS_CONTIG && request->ep->config->overwrites;
 }
 
+/* Whether so much follows a fragment that it matters little how soon its reader can start. */
+UCS_INLINE bool ucp_request_is_bulk(const ucp_request_t *request)
+{
+    return request->data.length >
+           (request->ep->streak > 0 ? UCP_LEAST_LONG : UCP_MOST_LONE_IN_CACHE);
+}
+
 /* Data that comes by way of memory is late, which only further data behind it makes up for. */
 UCS_INLINE bool ucp_request_may_bypass(const ucp_request_t *request)
 {
-    const struct ucp_ep *ep = request->ep;
-
-    return ep->config->bulk_fragment && request->data.memory.type == UCS_MEMORY_TYPE_HOST &&
-           request->data.length > (ep->streak > 0 ? UCP_LEAST_LONG : UCP_MOST_LONE_IN_CACHE);
+    return request->ep->config->bypasses && request->data.memory.type == UCS_MEMORY_TYPE_HOST &&
+           ucp_request_is_bulk(request);
 }
 
 /* The most of the request's data that should go into its next message. Pieces that are slow to
  * gather are slow to scatter too, so the reader has to start sooner. */
 UCS_INLINE size_t ucp_request_fragment(const ucp_request_t *request)
 {
-    if (ucp_request_may_bypass(request))
-        return request->ep->config->bulk_fragment;
-    return ucp_request_may_gather(request) && !request->worker->packer.is_bulk
-               ? UCP_GATHERED_FRAGMENT
-               : request->ep->config->fragment;
+    const ucp_config_entry_t *config = request->ep->config;
+
+    if (ucp_request_may_gather(request) && !request->worker->packer.is_bulk)
+        return UCP_GATHERED_FRAGMENT;
+    return ucp_request_is_bulk(request) ? config->bulk_fragment : config->fragment;
 }
 
 /* ucp_iter_pack() of its data, into room that it has reserved. */

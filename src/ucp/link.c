@@ -95,13 +95,7 @@ size_t ucp_ep_short_limit(ucp_ep_h ep)
     if (!first || first->variant != UCP_VARIANT_EAGER ||
         (ep->worker->identity.sleeps && ep->config->ep.distance == UCT_REACH_WORKER))
         return 0;
-    /* Unless a ring is quick, a long message may have a better way, as from memory that is mapped.
-     */
-    const ucp_config_entry_t *config = ep->config;
-    const size_t most = config->ep.message_lane == UCT_SHM && !config->overwrites
-                            ? UCP_LEAST_LONG
-                            : config->fragment >> !!config->in_place;
-    return ucs_min(first->max_length, most) + 1;
+    return ucs_min(first->max_length, ep->config->fragment >> !!ep->config->in_place) + 1;
 }
 
 void ucp_ep_set_inline_limit(ucp_ep_h ep)

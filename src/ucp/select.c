@@ -32,15 +32,17 @@ static ucp_config_entry_t *intern(ucp_config_set_t *set, ucp_context_h context, 
     const uct_md_t *md = context->mds[ep.message_lane];
     const size_t longest = md->max_message - FRAGMENT_UNIT;
     const size_t fragment = ucs_min(md->fragment, longest);
+    const size_t bulk = md->transport->commit_from ? fragment : longest;
     *config = (ucp_config_entry_t){ set->count,
                                     context,
                                     ep,
                                     remote ? *remote : (ucp_rkey_key_t){ 0 },
                                     fragment - fragment % FRAGMENT_UNIT,
                                     md->transport->commit_from ? longest : 0,
-                                    md->bypasses ? longest - longest % FRAGMENT_UNIT : 0,
+                                    bulk - bulk % FRAGMENT_UNIT,
                                     remote != NULL,
-                                    md->overwrites };
+                                    md->overwrites,
+                                    md->bypasses };
     ucs_list_init(&config->tables.all);
     return entries[set->count++] = config;
 }

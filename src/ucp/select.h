@@ -108,9 +108,9 @@ typedef struct ucp_config_entry {
     ucp_rkey_key_t remote; /* zero in an endpoint's config */
     size_t fragment;       /* the most data that goes into one message */
     size_t in_place;       /* the same, if the transport takes it where it lies; or 0 */
-    size_t bulk_fragment;  /* the same, if it may be written past the caches; or 0 */
+    size_t bulk_fragment;  /* the same, if much more follows */
     bool is_remote;
-    bool overwrites; /* as in the domain of its messages */
+    bool overwrites, bypasses; /* as in the domain of its messages */
     ucp_tables_t tables;
 } ucp_config_entry_t;
 

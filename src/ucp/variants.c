@@ -8,9 +8,10 @@
  * long messages by rendezvous even where it copies no less. In nanoseconds a byte. */
 #define EARLY_ARRIVAL_COST 0.01
 
-/* Beyond this, a stream through the ring loses to the kernel's copies wherever cores share no
- * cache. */
+/* Beyond these, the ring loses to the kernel's copies wherever cores share no cache: with a stream,
+ * and with any traffic if it may bypass the caches. */
 #define MOST_IN_STREAK 32768
+#define MOST_BYPASSING 65536
 
 /* What each further piece of a peer's iov costs, in calls as they were timed within one process.
  * Where the ring may bypass the caches it is about as quick as the kernel, up to megabytes. */
@@ -47,7 +48,7 @@ static void offer(offers_t *offers, ucp_variant_t variant, unsigned lane, double
                   double per_byte)
 {
     const ucp_config_entry_t *config = offers->config;
-    size_t longest = ucs_max(ucs_max(config->fragment, config->bulk_fragment), config->in_place);
+    size_t longest = ucs_max(config->bulk_fragment, config->in_place);
     size_t limit = variant == UCP_VARIANT_RNDV_INLINE      ? longest
                    : variant == UCP_VARIANT_RNDV_HOST_ROOM ? UCP_HOST_ROOM / 2
                                                            : SIZE_MAX;
@@ -93,7 +94,7 @@ static bool direct_cost(const offers_t *offers, unsigned lane, side_t actor, sid
         if (!md)
             return false;
     }
-    const unsigned calls_each = offers->config->bulk_fragment ? LENT_PIECE_BY_CLUSTERS : LENT_PIECE;
+    const unsigned calls_each = offers->config->bypasses ? LENT_PIECE_BY_CLUSTERS : LENT_PIECE;
     const unsigned calls = ucs_max(actor.pieces, 1 + (lender.pieces - 1) * calls_each);
     *cost = (uct_cost_t){ md->direct.fixed * calls, md->direct.per_byte };
     if (transport->carrier) /* the processor copies, so it can work on the stage */
@@ -208,16 +209,19 @@ static void offer_shuttle(offers_t *offers, side_t sender, side_t receiver)
 
 static void offer_send(offers_t *offers, ucp_select_key_t key)
 {
+    /* The receiver's copy of one message, or fragment, then runs beside the sender's of the next.
+     * This offer comes first, so that it wins the tie at no bytes too. */
+    const bool bypasses = offers->config->bypasses;
+    if ((key.flags == UCP_SELECT_STREAK || (bypasses && !key.flags)) &&
+        key.mem_type == UCS_MEMORY_TYPE_HOST) {
+        offer_messages(offers, UCP_VARIANT_EAGER, 0,
+                       EARLY_ARRIVAL_COST - offers->message.per_byte / 2);
+        offers->list[offers->count - 1].max_length = bypasses ? MOST_BYPASSING : MOST_IN_STREAK;
+    }
     if (key.flags & UCP_SELECT_SYNC)
         offer_messages(offers, UCP_VARIANT_RNDV_INLINE, 1, EARLY_ARRIVAL_COST);
     else if (!(key.flags & UCP_SELECT_RNDV))
         offer_messages(offers, UCP_VARIANT_EAGER, 0, EARLY_ARRIVAL_COST);
-    /* The receiver's copy of one message then runs beside the sender's of the next. */
-    if (key.flags == UCP_SELECT_STREAK && key.mem_type == UCS_MEMORY_TYPE_HOST) {
-        offer_messages(offers, UCP_VARIANT_EAGER, 0,
-                       EARLY_ARRIVAL_COST - offers->message.per_byte / 2);
-        offers->list[offers->count - 1].max_length = MOST_IN_STREAK;
-    }
     if (key.op == UCP_OP_STREAM_SEND || key.flags & UCP_SELECT_EAGER)
         return;
     offer_rendezvous(offers, offers->here, offers->there);

@@ -15,8 +15,6 @@ ucs_status_t shm_md_open(const ucs_settings_t *settings, uct_md_t **md, const ch
 {
     static atomic_flag told = ATOMIC_FLAG_INIT;
     const bool is_quick = ucs_cpu_overwrites_quickly();
-    /* Between clusters, fragments are short so that their reader starts soon. */
-    const size_t fragment = is_quick || ucs_cpu_has_mesh() ? RING_MAX_MESSAGE : 8192;
 
     if (!ucs_unix_tells_users_apart()) {
         *why =
@@ -35,7 +33,7 @@ ucs_status_t shm_md_open(const ucs_settings_t *settings, uct_md_t **md, const ch
                                      .message = { 200, is_quick ? 0.02 : 0.125 },
                                      .direct = { 20, is_quick ? 0.016 : 0.05 },
                                      .max_message = RING_MAX_MESSAGE,
-                                     .fragment = fragment },
+                                     .fragment = is_quick ? RING_MAX_MESSAGE : SHM_FRAGMENT },
                         md);
 }
 

@@ -16,6 +16,7 @@ enum {
     IDLE_PATIENCE = 1024, /* most empty polls in a row between looks at the sockets */
     UNTIMED_POLLS = 32,   /* polls in quick succession between looks at the clock */
     MAX_ANSWER = 8448,    /* bytes of a record up to which cache hints shorten a round trip */
+    MAX_CLAIM = 66560,    /* the same for all records of a long message, which are only claimed */
     CLAIM_STEP = 1024     /* bytes claimed in one empty poll */
 };
 
@@ -62,6 +63,28 @@ static void *shm_reserve(uct_ep_t *base, size_t length)
     return reserve_at_limit(ep, length);
 }
 
+/* If the peer is probably waiting for this record, idle() will prepare for another as long. In a
+ * stream that would only slow the writer. True for a later fragment of such an answer. */
+UCS_INLINE bool note_answer(shm_ep_t *ep, const void *record, size_t size, bool is_overwritten)
+{
+    shm_iface_t *iface = ep->iface;
+
+    if (size <= UCS_CACHE_LINE || (is_overwritten && size > MAX_ANSWER / 2))
+        return false;
+    if (iface->answers) {
+        if (size < SHM_FRAGMENT)
+            ucs_cache_offer(record, size);
+        iface->answered = ep;
+        iface->answer_size = size;
+        return false;
+    }
+    if (iface->answered != ep || iface->burst == 1 || iface->answer_size < SHM_FRAGMENT ||
+        iface->answer_size + size > MAX_CLAIM)
+        return false;
+    iface->answer_size += size;
+    return true;
+}
+
 /* A record that straddles one more cache line than it must takes half as long again to arrive. So
  * where the peer is waiting, or it costs no room, the next long one is made to start a line. */
 static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned id, size_t length)
@@ -74,15 +97,10 @@ static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned
     ring_commit(&ep->writer, id, length,
                 size == UCS_CACHE_LINE || ep->iface->answers || is_overwritten);
     ep->pads = ep->iface->answers;
-    /* The peer is probably waiting for an answer. In a stream this would only slow the writer. */
-    if (ep->iface->answers && size > UCS_CACHE_LINE &&
-        size <= (is_overwritten ? MAX_ANSWER / 2 : MAX_ANSWER)) {
-        ucs_cache_offer(record, size);
-        ep->iface->answered = ep;
-        ep->iface->answer_size = size;
-    }
+    const bool goes_on = note_answer(ep, record, size, is_overwritten);
     ep->iface->idle_polls = ep->iface->unanswered = ep->iface->answers = 0;
-    (is_overwritten ? ring_claim_end : ring_claim_ahead)(&ep->writer, size);
+    if (!goes_on)
+        (is_overwritten ? ring_claim_end : ring_claim_ahead)(&ep->writer, size);
     if (ep->iface->burst > 1 && size <= RING_CLAIM_AHEAD / 2)
         ring_claim_again(&ep->writer, size);
     return ep->peer_sleeps ? wake_peer(ep) : UCS_OK;

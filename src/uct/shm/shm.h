@@ -18,6 +18,9 @@
 
 #define SHM_VERSION 0x346d687374666577ull /* "weftshm4" */
 
+/* Of a long message, so that its reader starts soon. */
+#define SHM_FRAGMENT 8192
+
 /* Anyone can list the names of the sockets, so it is the address's `secret` that shows a peer. */
 typedef struct {
     uint64_t version, secret, pair;

@@ -127,14 +127,29 @@ TEST_P(Selection, FlagsAndClassesRuleVariantsOut)
               at(key_of(UCP_OP_TAG_SEND, 0, 0, UCP_CLASS_GENERIC, 0), 1 << 30));
 }
 
-class BesideCma : public Pair
+/* Two workers of one host, with the same costs on every machine. */
+class BesideCma : public testing::Test
 {
-};
-INSTANTIATE_TEST_SUITE_P(Over, BesideCma, testing::Values("shm"), list_name);
+protected:
+    void SetUp() override
+    {
+        if (!a.context->mds[UCT_CMA])
+            GTEST_SKIP() << kNoCma;
+    }
 
-TEST_P(BesideCma, LongMessagesStayEagerWhileTheyGoOnlyOneWay)
-{
-    const auto waits_for_its_receive = [](ucp_ep_h ep, Node &peer, size_t length) {
+    void open(bool bypasses)
+    {
+        for (Node *node : { &a, &b }) {
+            node->context->mds[UCT_CMA]->direct = { 1400, 0.09 };
+            node->context->mds[UCT_SHM]->message = { 200, 0.125 };
+            node->context->mds[UCT_SHM]->bypasses = bypasses;
+        }
+        to_b = a.connect(b.address());
+        to_a = b.connect(a.address());
+    }
+
+    static bool waits_for_its_receive(ucp_ep_h ep, Node &peer, size_t length)
+    {
         const Bytes sent = pattern(length, 1);
         Bytes got(length);
         void *send = ucp_tag_send_nbx(ep, sent.data(), length, 1, &kNoParams);
@@ -144,16 +159,28 @@ TEST_P(BesideCma, LongMessagesStayEagerWhileTheyGoOnlyOneWay)
         EXPECT_OK(wait(send));
         EXPECT_EQ(sent, got);
         return waits;
-    };
-    const size_t length = ucp_select(to_b->config, key_of(UCP_OP_TAG_SEND), 0)->max_length + 1;
-    if (length > 32768 || length <= to_b->config->fragment)
-        GTEST_SKIP() << "here the rendezvous begins at " << length << " bytes";
+    }
 
-    EXPECT_TRUE(waits_for_its_receive(to_b, *b, length));
-    EXPECT_FALSE(waits_for_its_receive(to_b, *b, length));
-    EXPECT_TRUE(waits_for_its_receive(to_b, *b, 32769));
-    EXPECT_TRUE(waits_for_its_receive(to_a, *a, length));
-    EXPECT_TRUE(waits_for_its_receive(to_b, *b, length));
+    Node a{ { { "TLS", "shm,cma" } } }, b{ { { "TLS", "shm,cma" } } };
+    ucp_ep_h to_a = nullptr, to_b = nullptr;
+};
+
+TEST_F(BesideCma, LongMessagesStayEagerWhileTheyGoOnlyOneWay)
+{
+    open(false);
+    EXPECT_TRUE(waits_for_its_receive(to_b, b, 32768));
+    EXPECT_FALSE(waits_for_its_receive(to_b, b, 32768));
+    EXPECT_TRUE(waits_for_its_receive(to_b, b, 32769));
+    EXPECT_TRUE(waits_for_its_receive(to_a, a, 32768));
+    EXPECT_TRUE(waits_for_its_receive(to_b, b, 32768));
+}
+
+TEST_F(BesideCma, ARingThatMayBypassTheCachesTakesLongerOnesBothWays)
+{
+    open(true);
+    EXPECT_FALSE(waits_for_its_receive(to_b, b, 65536));
+    EXPECT_FALSE(waits_for_its_receive(to_a, a, 65536));
+    EXPECT_TRUE(waits_for_its_receive(to_b, b, 65537));
 }
 
 TEST_P(Selection, LikeEndpointsShareAConfig)
