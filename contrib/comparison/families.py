@@ -76,8 +76,8 @@ class Plan:
         sizes = self.sizes(most, LONG + 1)
         return sizes[::-2][::-1] if self.thins else sizes
 
-    def floor(self, transport: str) -> str:
-        return f"floors -x {transport} -m {self.seconds} -s SIZES"
+    def floor(self, transport: str, one_sided: bool = False) -> str:
+        return f"floors -x {transport} -m {self.seconds} -s SIZES" + " -1" * one_sided
 
     def ucx(self, transport: str, label: str, command: str, sizes: list[int]) -> Benchmark:
         peers = ["ucx", "ucx-tuned"] if transport == "tcp" else ["ucx"]
@@ -126,10 +126,11 @@ def ucp(transport: str, plan: Plan) -> Iterator[Benchmark]:
     messages = perftest("active messages", "-t ucp_am_lat,ucp_am_bw -y", some)
     yield messages._replace(quick=True, floor=floor)
     yield perftest("streams", "-t stream_lat,stream_bw", some)._replace(floor=floor)
-    yield perftest("remote memory", remote, some)._replace(quick=True)
-    yield perftest("mapped remote memory", f"{remote} --mapped", some)
-    yield perftest("atomics", atomics, [8])._replace(quick=True)
-    yield perftest("mapped atomics", f"{atomics} --mapped", [8])
+    for label, options, sizes in ("remote memory", remote, some), ("atomics", atomics, [8]):
+        floor_of_access = plan.floor(transport, one_sided=True)
+        yield perftest(label, options, sizes)._replace(quick=True, floor=floor_of_access)
+        mapped = perftest(f"mapped {label}", f"{options} --mapped", sizes)
+        yield mapped._replace(floor=floor_of_access if transport == "shm" else "")
     others = "-t both_ways,generic_latency,generic_stream"
     yield patterns("patterns", others, some)._replace(quick=True, floor=floor)
     yield patterns("3 senders", "-t stream -n 3", few)._replace(least_cpus=4)
@@ -151,7 +152,8 @@ def mpi_messages(transport: str, plan: Plan) -> Iterator[Benchmark]:
     yield run("3 senders", "stream", plan.sizes(MIB))._replace(ranks=4, least_cpus=4)
     if transport == "shm":
         one_sided = "put,get,accumulate,fetch_add,compare_swap"
-        yield run("one-sided", one_sided, plan.sizes(every=2))._replace(quick=True)
+        access = run("one-sided", one_sided, sorted({8, *plan.sizes(every=2)}))
+        yield access._replace(quick=True, floor=plan.floor(transport, one_sided=True))
 
 
 def mpich(plan: Plan) -> Iterator[Benchmark]:
@@ -272,9 +274,8 @@ def nccl(plan: Plan) -> Iterator[Benchmark]:
 def pytorch(plan: Plan) -> Iterator[Benchmark]:
     for ranks in 2, 4:
         command = f"pytorch_step.py --steps {max(plan.milliseconds, 7)}"
-        yield Benchmark(
-            f"a step on {ranks} ranks", command, [0], "gpu", ["nccl", "gloo"], False, ranks
-        )
+        step = Benchmark(f"a step on {ranks} ranks", command, [0], "gpu", ["nccl", "gloo"])
+        yield step._replace(ranks=ranks, floor=command)
 
 
 FAMILIES: dict[str, Callable[[Plan], Iterator[Benchmark]]] = {

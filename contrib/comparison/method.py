@@ -170,11 +170,24 @@ class Cell:
         return self.lost and max(self.ratios) < 1
 
 
-def floor_of(row: Row, floors: Side) -> Row:
-    """The bare program's row that bounds one of a benchmark's."""
-    if floors.series(row):
+def bare_test(test: str, is_mapped: bool) -> str:
+    """The test of `floors` that moves the same bytes."""
+    if re.search("_lat|latency", test):
+        return "latency"
+    if re.search("fadd|swap|fetch_add", test):
+        return "atomic" if is_mapped else "fetch"
+    if is_mapped:
+        return "atomic" if test == "ucp_add" else "copy"
+    return "fetch" if test == "ucp_get" else "stream"
+
+
+def floor_of(row: Row, label: str, floors: Side) -> Row:
+    """The bare program's row that bounds one of a benchmark's, which may have rounded its size."""
+    if floors.series(row) or row.size is None:
         return row
-    return Row(("latency" if "lat" in row.columns[0] else "stream",), row.size, row.unit)
+    test = bare_test(row.columns[0], "mapped" in label or "allocated" in row.columns)
+    near = [size for size in floors.sizes if 0 <= row.size - size < 64]
+    return Row((test,), row.size if test == "atomic" else max(near, default=row.size), row.unit)
 
 
 @dataclass
@@ -204,7 +217,7 @@ class Job:
         weft = self.sides[0]
         for row in weft.rounds[0] if weft.rounds else ():
             series = {
-                side.name: side.series(floor_of(row, side) if side.name == FLOOR else row)
+                side.name: side.series(floor_of(row, self.label, side) if side.name == FLOOR else row)
                 for side in self.sides
             }
             costs = {name: statistics.median(values) for name, values in series.items() if values}

@@ -73,6 +73,8 @@ class Sides:
         program, *options = benchmark.words()
         if program in MPI_PROGRAMS:
             return replace(self.side("ompi", benchmark._replace(mpi="ompi"), {}), name=FLOOR)
+        if program.endswith(".py"):
+            return self.side(FLOOR, benchmark, {})
         command = [self.installation.program(program), *options]
         settings = library_path(self.installation.libraries)
         return Side(FLOOR, command, settings, partial(doubt, None, ""), benchmark.sizes)
@@ -115,9 +117,10 @@ class Sides:
         line = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(ranks)]
         line += ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
         line += [str(ROOT / "test/clients" / command[0])]
-        line += ["gloo" if name == "gloo" else "nccl", *command[1:]]
-        if name == "gloo":
-            return Side(name, line, settings, partial(doubt, None, ",gloo,"))
+        backend = {"gloo": "gloo", FLOOR: "none"}.get(name, "nccl")
+        line += [backend, *command[1:]]
+        if backend != "nccl":
+            return Side(name, line, settings, partial(doubt, None, f",{backend},"))
         if name == "weft":
             line.insert(0, str(self.installation.build / "weft-run"))
             own = library_path(self.folder(name))

@@ -76,6 +76,8 @@ programs() {
     contains "$out" '^team,[0-9]'
     ends 0 "$builddir/.libs/floors" -x tcp -m 0.0001 -s 0,70001
     same "$(grep -cE '^(latency|stream),' <<<"$out")" 4
+    ends 0 "$builddir/.libs/floors" --one-sided -m 0.0001 -s 0,3000
+    same "$(grep -cE '^(fetch|copy|atomic),' <<<"$out")" 5
 }
 
 bad_arguments() {
@@ -93,6 +95,7 @@ results() {
     contains "$out" '^# sizes \(seed [0-9]+\): 0 .*20$'
     contains "$out" '^ucp-shm +[0-9.]+ +[0-9.]+ +[0-9]+ of [0-9]+ +[0-9.]+x in [0-9]+$'
     contains "$(<"$scratch/out/cells.csv")" '^mpi-shm,one-sided: get created,20,us,.*,mpich,'
+    same "$(grep one-sided "$scratch/out/cells.csv" | grep -vc floor=)" 0
     python3 -c 'import sys, xml.dom.minidom as x; x.parse(sys.argv[1])' "$scratch/out/families.svg"
     ends 0 "${compare[@]}" --out "$scratch/merged" --merge "$scratch/out"
     same "$(cut -d, -f1-7 "$scratch/merged/cells.csv" | sort)" "$(cut -d, -f1-7 "$scratch/out/cells.csv" | sort)"

@@ -1,5 +1,5 @@
-/* What this machine allows two processes with private buffers, and no library in the way: no
- * matching, no requests, and both know what comes. A row is the time of the quickest method. */
+/* What this machine allows two processes with no library in the way: no matching, no requests,
+ * and both know what comes. A row is the time of the quickest method. */
 #include "tools/perf/buffer.h"
 #include "tools/perf/cli.h"
 #include "tools/perf/job.h"
@@ -33,10 +33,12 @@ static const char *const transports[] = { "shm", "tcp" };
 static perf_sizes_t sizes;
 static uint64_t budget = 10 * UCS_MSEC;
 static unsigned over_tcp;
+static bool one_sided;
 
 static unsigned me;
 static int connection;
 static char *out, *in; /* at the same addresses in both ranks */
+static char *mapped;   /* shared, and holds what `out` does */
 static size_t size;
 
 /* Each of these moves `count` messages, all from one rank or from the two in turns. */
@@ -122,6 +124,24 @@ static void through_socket(uint64_t count, bool alternates)
         }
 }
 
+/* In these two, rank 1 works alone on memory that both have mapped. */
+static void from_mapping(uint64_t count, bool alternates)
+{
+    (void)alternates;
+    for (uint64_t i = 0; me && i < count; i++) {
+        memcpy(in, mapped, size);
+        atomic_signal_fence(memory_order_seq_cst);
+    }
+}
+
+static void add_in_mapping(uint64_t count, bool alternates)
+{
+    (void)alternates;
+    for (uint64_t i = 0; me && i < count; i++)
+        if (atomic_fetch_add(&shared[0].halves.value, 1) != i)
+            perf_die("an atomic addition is wrong");
+}
+
 typedef struct trial {
     method_t *method;
     bool alternates;
@@ -154,6 +174,35 @@ static double measure(trial_t trial)
     return (double)time / (count << trial.alternates);
 }
 
+static void report(const char *test, size_t bytes, double time)
+{
+    if (me)
+        printf("%s,%zu,%.6f\n", test, bytes, time / 1e3);
+}
+
+/* Of private buffers. The kernel needs no word from their owner, and a ring or socket does. */
+static double measure_private(bool alternates, double request)
+{
+    double time =
+        request + measure((trial_t){ over_tcp ? through_socket : through_ring, alternates });
+    double other = over_tcp || size < 4096 ? time : measure((trial_t){ by_halves, alternates });
+    return ucs_min(time, other);
+}
+
+static void report_one_sided(void)
+{
+    size = 0;
+    const double request = measure_private(true, 0);
+    if (!over_tcp)
+        report("atomic", sizeof(uint64_t), measure((trial_t){ add_in_mapping }));
+    for (size_t i = 0; i < sizes.count; i++) {
+        size = sizes.bytes[i];
+        report("fetch", size, measure_private(true, request));
+        if (!over_tcp)
+            report("copy", size, measure((trial_t){ from_mapping }));
+    }
+}
+
 static bool spin(void)
 {
     return true;
@@ -177,6 +226,8 @@ int main(int argc, char **argv)
           .names = { PERF_ROWS(transports) } },
         { 's', "sizes", "LIST", "as in ucx_perftest (8)", .sizes = &sizes },
         { 'm', "time", "SECONDS", "how long to time each method (0.01)", .nanoseconds = &budget },
+        { '1', "one-sided", NULL, "also a fetch, and a copy and an atomic in mapped memory",
+          .flag = &one_sided },
         { 0 }
     };
     if (perf_parse(&(perf_cli_t){ "Usage: floors [OPTION]...\n", options }, NULL, argc, argv) <
@@ -188,8 +239,10 @@ int main(int argc, char **argv)
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     shared =
         mmap(NULL, 2 * sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (shared == MAP_FAILED || bind(listener, (struct sockaddr *)&loopback, sizeof loopback) ||
-        listen(listener, 1))
+    mapped =
+        mmap(NULL, sizes.largest + 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared == MAP_FAILED || mapped == MAP_FAILED ||
+        bind(listener, (struct sockaddr *)&loopback, sizeof loopback) || listen(listener, 1))
         perf_die("cannot prepare the ranks' meeting: %s", strerror(errno));
     perf_buffer_t source = perf_buffer_alloc(UCS_MEMORY_TYPE_HOST, sizes.largest + 2 * BURST);
     perf_buffer_t target = perf_buffer_alloc(UCS_MEMORY_TYPE_HOST, source.size);
@@ -204,20 +257,18 @@ int main(int argc, char **argv)
     shared[me = perf_job.rank].pid = getpid();
     prctl(PR_SET_PTRACER, getppid()); /* under Yama, lets the other rank copy */
     perf_buffer_fill(&source, 0, source.size, "Seventeen letters", 17);
+    if (one_sided && !me)
+        memcpy(mapped, out, sizes.largest);
     connect_ranks(listener);
     if (me)
         puts("test,bytes,time_us");
     for (size_t i = 0; i < 2 * sizes.count; i++) {
         bool alternates = i < sizes.count;
         size = sizes.bytes[i % sizes.count];
-        double time = measure((trial_t){ over_tcp ? through_socket : through_ring, alternates });
-        if (!over_tcp && size >= 4096) {
-            double other = measure((trial_t){ by_halves, alternates });
-            time = ucs_min(time, other);
-        }
-        if (me)
-            printf("%s,%zu,%.6f\n", alternates ? "latency" : "stream", size, time / 1e3);
+        report(alternates ? "latency" : "stream", size, measure_private(alternates, 0));
     }
+    if (one_sided)
+        report_one_sided();
     perf_buffer_free(&source);
     perf_buffer_free(&target);
     return perf_job_finish(EXIT_SUCCESS);
