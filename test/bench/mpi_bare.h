@@ -44,6 +44,7 @@ typedef struct way {
     int parts;  /* into which a block is cut at least, so that two copies overlap */
     bool swaps; /* each pair has just two slots, and a rank next writes the one that it has read */
     bool is_binary; /* see mpi_hosts.h */
+    bool merges;    /* see mpi_pipes.h */
 } way_t;
 
 static struct {

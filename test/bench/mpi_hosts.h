@@ -11,6 +11,7 @@
 /* Floats by which hosts_open() moves the buffers on. Some of AMD's processors copy slowly between
  * nearly the same offsets in two pages, and a socket's buffers start at 0, and malloc's at 16. */
 enum { SKEW = 256 };
+enum { MOST_MERGED = 1024 };                   /* floats */
 enum { TURN = LONGEST_WRITE / sizeof(float) }; /* the floats of a block that move at a time */
 
 static struct {
@@ -218,10 +219,16 @@ static void hosts_open(call_t *c, size_t room)
 }
 
 static const way_t hosts_ways[] = {
-    { straight },  { by_tree },
-    { by_wholes }, { by_wholes, .is_binary = true },
-    { by_shares }, { by_shares, .is_binary = true },
-    { by_relay },  { by_relay, .is_binary = true },
+    { straight },
+    { by_tree },
+    { straight, .merges = true },
+    { by_tree, .merges = true },
+    { by_wholes },
+    { by_wholes, .is_binary = true },
+    { by_shares },
+    { by_shares, .is_binary = true },
+    { by_relay },
+    { by_relay, .is_binary = true },
 };
 
 static bool suits_hosts(const call_t *c, const way_t *way)
@@ -229,6 +236,8 @@ static bool suits_hosts(const call_t *c, const way_t *way)
     int hosts = ranks / bare.neighbours;
     bool is_cut = !(c->flow & (SPREADS | COLLECTS | EMPTY));
     if (way->is_binary && (hosts == 2 || hosts % 2))
+        return false;
+    if (way->merges && (!(c->flow & (FROM_ROOT | TO_ROOT)) || c->block > MOST_MERGED))
         return false;
     if (way->run == straight)
         return !(c->flow & EMPTY) && (!is_cut || ranks == 2 || c->block <= PIECE);
@@ -248,6 +257,7 @@ static bool hosts_choose(call_t *c, const way_t *way)
         return false;
     c->run = way->run;
     net.is_binary = way->is_binary;
+    set_merging(way->merges);
     return true;
 }
 

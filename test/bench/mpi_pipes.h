@@ -37,11 +37,26 @@ static struct {
     uint64_t letters[MOST_BARE_RANKS][2]; /* that have come from a neighbour, and gone to it */
     message_t open[2 * MOST_BARE_RANKS];
     int count;
+    /* Short messages share packets, by Nagle's algorithm. A reader that runs dry acknowledges. */
+    bool merges, is_owed[MOST_BARE_RANKS];
 } pipes;
 
 static bool is_neighbour(int rank)
 {
     return rank / bare.neighbours == me / bare.neighbours;
+}
+
+static void set_option(int rank, int option, int value)
+{
+    setsockopt(pipes.sockets[rank], IPPROTO_TCP, option, &value, sizeof value);
+}
+
+static void set_merging(bool merges)
+{
+    pipes.merges = merges;
+    for (int rank = 0; rank < ranks; rank++)
+        if (!is_neighbour(rank))
+            set_option(rank, TCP_NODELAY, !merges);
 }
 
 /* Each of these returns whether the message has ended. */
@@ -63,6 +78,11 @@ static bool move_by_socket(message_t *m)
                                          : recv(fd, parts->iov_base, parts->iov_len, MSG_DONTWAIT);
     if (done == 0 || (done < 0 && errno != EAGAIN))
         errx(1, "the connection to rank %d failed", m->peer);
+    if (pipes.merges && !m->sends) {
+        for (int quick = 1; done < 0 && pipes.is_owed[m->peer] && quick >= 0; quick--)
+            set_option(m->peer, TCP_QUICKACK, quick);
+        pipes.is_owed[m->peer] = done > 0;
+    }
     m->done += done > 0 ? done : 0;
     return done == (ssize_t)left;
 }
@@ -157,7 +177,6 @@ static void connect_hosts(void)
                             peer >= ranks)
             err(1, "cannot connect");
         pipes.sockets[peer] = fd;
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
         /* It never paces. */
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     }
