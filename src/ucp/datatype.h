@@ -5,6 +5,8 @@
 #include "ucp/memory.h"
 #include "ucp/wire.h"
 
+#define UCP_LEAST_RUN 8192 /* of an iov, on average, for a transport to be given the runs */
+
 typedef enum { UCP_CLASS_CONTIG, UCP_CLASS_IOV, UCP_CLASS_GENERIC } ucp_class_t;
 
 typedef struct ucp_stage ucp_stage_t;
@@ -155,7 +157,7 @@ UCS_INLINE size_t ucp_iter_pieces(const ucp_iter_t *iter)
 UCS_INLINE bool ucp_iter_is_shredded(const ucp_iter_t *iter)
 {
     return iter->dt_class == UCP_CLASS_IOV && iter->memory.type == UCS_MEMORY_TYPE_HOST &&
-           iter->iov.count > UCP_MAX_LENT_PIECES && iter->length / iter->iov.count < 8192;
+           iter->iov.count > UCP_MAX_LENT_PIECES && iter->length / iter->iov.count < UCP_LEAST_RUN;
 }
 
 /* The run of adjacent bytes that starts at `offset`, which is below the length. Not for generic

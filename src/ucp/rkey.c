@@ -87,7 +87,8 @@ void ucp_memh_buffer_release(void *buffer, const ucp_memh_buffer_release_params_
     free(buffer);
 }
 
-static ucs_status_t read_header(const void *packed, size_t limit, header_t *header)
+static ucs_status_t read_header(const void *packed, size_t limit, unsigned most_pieces,
+                                header_t *header)
 {
     *header = (header_t){ 0 };
     if (limit >= sizeof *header)
@@ -95,7 +96,7 @@ static ucs_status_t read_header(const void *packed, size_t limit, header_t *head
     if (header->magic == MAGIC)
         memcpy(header, packed, sizeof *header);
     if (header->magic != MAGIC || header->size > limit || header->type >= UCS_MEMORY_TYPE_LAST ||
-        header->pieces > UCP_MAX_LENT_PIECES)
+        header->pieces > most_pieces)
         return ucs_fail(UCS_ERR_INVALID_PARAM, "this is not a remote key of this version of Weft");
     return UCS_OK;
 }
@@ -238,7 +239,7 @@ static ucs_status_t open_key(ucp_ep_h ep, const void *packed, ucp_rkey_h *result
     ucp_rkey_h rkey = NULL;
     header_t header;
 
-    ucs_status_t status = read_header(packed, SIZE_MAX, &header);
+    ucs_status_t status = read_header(packed, SIZE_MAX, 0, &header);
     if (status == UCS_OK)
         status = unpack(&header, packed, &rkey);
     if (!rkey)
@@ -286,7 +287,8 @@ ucs_status_t ucp_rkey_borrow(ucp_ep_h ep, const void *packed, size_t size, ucp_r
     header_t header;
     unsigned at = 0;
 
-    ucs_status_t status = kept ? read_header(packed, size, &header) : UCS_ERR_NO_MEMORY;
+    ucs_status_t status =
+        kept ? read_header(packed, size, UCP_MAX_LENT_PIECES, &header) : UCS_ERR_NO_MEMORY;
     if (status != UCS_OK)
         return status;
     while (at < KEPT_RKEYS - 1 && kept[at] && kept[at]->id != header.id)

@@ -6,7 +6,6 @@
 
 /* Bounds the time for which a buffer is borrowed. */
 #define MAX_PIECE ((size_t)16 << 20)
-#define LEAST_RUN 8192 /* of an iov, on average, for a transport to be given the runs */
 #define MAX_GPU_PIECE ((size_t)1 << 30)
 
 static ucs_status_t copy_mapped(ucp_request_t *request, const uct_transfer_t *piece, bool writes)
@@ -147,7 +146,7 @@ static bool lies_open(const ucp_iter_t *data)
 {
     size_t pieces = ucp_iter_pieces(data);
     return data->memory.type == UCS_MEMORY_TYPE_HOST && pieces &&
-           data->length / LEAST_RUN >= pieces;
+           data->length / UCP_LEAST_RUN >= pieces;
 }
 
 size_t ucp_transfer_in_place(ucp_request_t *request, size_t end)

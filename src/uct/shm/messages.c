@@ -15,8 +15,8 @@ enum {
     STREAM_LEAD = 2500,   /* nanoseconds that a reader gives its writer */
     IDLE_PATIENCE = 1024, /* most empty polls in a row between looks at the sockets */
     UNTIMED_POLLS = 32,   /* polls in quick succession between looks at the clock */
-    MAX_ANSWER = 8448,    /* bytes of a record up to which cache hints shorten a round trip */
-    MAX_CLAIM = 66560,    /* the same for all records of a long message, which are only claimed */
+    MAX_CACHED = 8448,    /* bytes of a record past which it may have bypassed the caches */
+    MAX_CLAIM = 66560,    /* bytes of an answer in fragments, up to which the next is prepared */
     CLAIM_STEP = 1024     /* bytes claimed in one empty poll */
 };
 
@@ -69,7 +69,7 @@ UCS_INLINE bool note_answer(shm_ep_t *ep, const void *record, size_t size, bool 
 {
     shm_iface_t *iface = ep->iface;
 
-    if (size <= UCS_CACHE_LINE || (is_overwritten && size > MAX_ANSWER / 2))
+    if (size <= UCS_CACHE_LINE || (is_overwritten && size > MAX_CACHED / 2))
         return false;
     if (iface->answers) {
         if (size < SHM_FRAGMENT)
@@ -92,7 +92,7 @@ static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned
     const void *record = (const void *)ring_mark(ep->writer.data, ep->writer.position);
     const size_t size = ring_after(0, length, false);
     const bool is_overwritten = ep->iface->overwrites ? length > UCS_LEAST_OVERWRITE
-                                                      : ep->iface->bypasses && size > MAX_ANSWER;
+                                                      : ep->iface->bypasses && size > MAX_CACHED;
 
     ring_commit(&ep->writer, id, length,
                 size == UCS_CACHE_LINE || ep->iface->answers || is_overwritten);

@@ -215,7 +215,10 @@ UCS_INLINE void ring_claim_end(const ring_writer_t *writer, size_t size)
  * each record that it reads, which undoes an earlier claim. */
 UCS_INLINE void ring_claim_next(const ring_writer_t *writer, size_t offset, size_t length)
 {
-    ucs_cache_claim(&writer->data[writer->position % RING_SIZE + UCS_CACHE_LINE + offset], length);
+    const size_t at = writer->position % RING_SIZE + UCS_CACHE_LINE + offset;
+
+    if (at + length <= sizeof writer->laps->data)
+        ucs_cache_claim(&writer->data[at], length);
 }
 
 UCS_INLINE bool ring_peek(const ring_reader_t *reader, ring_record_t *record)

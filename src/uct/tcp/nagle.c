@@ -71,7 +71,7 @@ void tcp_nagle_note_write(tcp_ep_t *ep, size_t length)
         nagle->writes = 0;
     }
     nagle->writes = ucs_min(nagle->writes + 1, LONG_RUN);
-    if (!nagle->is_on && (nagle->was_long || nagle->writes == LONG_RUN))
+    if (!nagle->is_on && !ep->blocked && (nagle->was_long || nagle->writes == LONG_RUN))
         join(ep);
 }
 
@@ -88,6 +88,7 @@ void tcp_nagle_note_read(tcp_ep_t *ep, unsigned messages)
         tcp_nagle_end_run(ep->iface);
     if (!ep->nagle.is_asked)
         return;
+    /* Entering the mode also sends an acknowledgement that was put off. */
     ucs_socket_tune(ep->fd, IPPROTO_TCP, TCP_QUICKACK, 1);
     /* Else the next packets are acknowledged so soon that nothing gathers behind them. */
     ucs_socket_tune(ep->fd, IPPROTO_TCP, TCP_QUICKACK, 0);

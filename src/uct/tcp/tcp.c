@@ -162,10 +162,10 @@ static ucs_status_t tcp_iface_open(const uct_iface_t *base, uct_iface_t **result
         return ucs_fail(UCS_ERR_NO_MEMORY, "tcp: no memory for an interface");
     iface->base = *base;
     iface->base.address_length = 0;
-    tcp_linger_enrol(iface);
     ucs_list_t *lists[] = { &iface->due, &iface->connected, &iface->dials, &iface->guests };
     for (size_t i = 0; i < ucs_static_array_size(lists); i++)
         ucs_list_init(lists[i]);
+    tcp_linger_enrol(iface); /* from here on, an exit reads `connected` */
     ucs_pool_open(&iface->buffers, TCP_SKEW + TCP_BUFFER, NULL, NULL);
     ucs_pool_open(&iface->waiters, sizeof(tcp_waiter_t), NULL, NULL);
     ucs_pool_open(&iface->landings, sizeof(tcp_landing_t), NULL, NULL);

@@ -398,6 +398,43 @@ TEST(SelectionSettings, TheKernelCopiesAnIovOfFewPiecesButNotOneOfManyShortOnes)
     }
 }
 
+TEST(RemoteKey, OneOfAnIovOpensOnlyIfItsPiecesAddUpAndOnlyForARendezvous)
+{
+    Node node(Settings{ { "TLS", "shm,cma" } });
+    if (!node.context->mds[UCT_CMA])
+        GTEST_SKIP() << kNoCma;
+    ucp_ep_h ep = node.connect(node.address());
+    char bytes[300];
+    ucp_dt_iov_t pieces[] = { { bytes + 200, 100 }, { nullptr, 0 }, { bytes, 50 } };
+    const uct_region_t region = { bytes + 200, 150 };
+    ucp_iter_t data = {};
+    ucp_mem_t mem;
+    ucp_packed_rkey_t key;
+    ucp_rkey_h rkey;
+
+    data.dt_class = UCP_CLASS_IOV;
+    data.iov = { pieces, 3 };
+    ucp_mem_init(&mem, node.context, &region);
+    ASSERT_OK(ucp_mem_register(&mem, UCP_IOV_LANES));
+    ucp_rkey_pack_lent(&mem, &data, UCP_IOV_LANES, &key);
+    ASSERT_OK(ucp_rkey_borrow(ep, key.bytes, key.size, &rkey));
+    size_t length = 1000;
+    EXPECT_EQ(uintptr_t(bytes + 10),
+              ucp_rkey_locate(rkey, uintptr_t(region.address) + 110, &length));
+    EXPECT_EQ(40u, length);
+    ucp_rkey_destroy(rkey);
+
+    const std::string log = log_of([&] {
+        EXPECT_EQ(UCS_ERR_INVALID_PARAM, ucp_ep_rkey_unpack(ep, key.bytes, &rkey));
+        for (size_t wrong : { size_t(49), size_t(51), SIZE_MAX }) {
+            pieces[2].length = wrong;
+            ucp_rkey_pack_lent(&mem, &data, UCP_IOV_LANES, &key);
+            EXPECT_EQ(UCS_ERR_INVALID_PARAM, ucp_rkey_borrow(ep, key.bytes, key.size, &rkey));
+        }
+    });
+    EXPECT_CONTAINS(log, "the iov in the remote key is damaged");
+}
+
 TEST(SelectionSettings, AQuickRingTakesLongMessagesUnlessASchemeIsNamed)
 {
     constexpr size_t big = 1 << 20;
