@@ -217,7 +217,9 @@ class Job:
         weft = self.sides[0]
         for row in weft.rounds[0] if weft.rounds else ():
             series = {
-                side.name: side.series(floor_of(row, self.label, side) if side.name == FLOOR else row)
+                side.name: side.series(
+                    floor_of(row, self.label, side) if side.name == FLOOR else row
+                )
                 for side in self.sides
             }
             costs = {name: statistics.median(values) for name, values in series.items() if values}

@@ -8,6 +8,7 @@ import time
 import torch
 import torch.distributed as dist
 from pytorch_model import batch, start, train_step, transformer
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.nn.parallel import DistributedDataParallel
 
 WARM_UP = 3
@@ -33,8 +34,10 @@ def check_replicas(model: torch.nn.Module) -> None:
 def time_steps(backend: str, width: int, steps: int, device: torch.device) -> None:
     model = transformer(width, 4, device)
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    if backend != "none":
-        model = DistributedDataParallel(model, process_group=dist.new_group(backend=backend))
+    group = None if backend == "none" else dist.new_group(backend=backend)
+    model = DistributedDataParallel(model, process_group=group)
+    if backend == "none":
+        model.register_comm_hook(None, noop_hook)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     tokens = batch(dist.get_rank(), 8, 128).to(device)
     times = []

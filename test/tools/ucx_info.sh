@@ -113,7 +113,9 @@ rendezvous_threshold() {
     rows=$(UCX_RNDV_THRESH=1k table intra)
     contains "$rows" ' 0\.\.1023 +eager'
     contains "$rows" ' 1K\.\.[^ ]+ +rendezvous'
-    contains "$(UCX_RNDV_THRESH=inf table intra)" ' 0\.\.inf +eager'
+    rows=$(UCX_RNDV_THRESH=inf table intra)
+    contains "$rows" '\.\.inf +eager'
+    lacks "$rows" rendezvous
     lacks "$(UCX_RNDV_THRESH=0 table intra)" eager
     contains "$(UCX_RNDV_THRESH=intra:1k,inter:3M table inter)" ' 3M\.\.[^ ]+ +rendezvous'
     UCX_RNDV_THRESH=lots refuses 1 "UCX_RNDV_THRESH cannot be 'lots'" -e -u t
