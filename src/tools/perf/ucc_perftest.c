@@ -217,8 +217,10 @@ static void start_ranks(int count, char **operands)
         digest = perf_mix(digest, ((const uint8_t *)&settings.test)[i]);
     for (size_t i = 0; i < settings.sizes.count; i++)
         digest = perf_mix(digest, settings.sizes.bytes[i]);
-    if (perf_job_max(digest) != ~perf_job_max(~digest))
+    if (perf_job_max(digest) != ~perf_job_max(~digest)) {
+        perf_job_finish(0); /* or a slower rank would report this one as lost */
         perf_refuse("the ranks were started with different options");
+    }
 }
 
 static void print_heading(const perf_call_t *call, const char *title, unsigned places)

@@ -1,6 +1,6 @@
 /* Merging for a sender that waits for each send, as a loop of MPI_Bcast does. Its messages cannot
  * be held here, but the kernel can hold them: by Nagle's algorithm, short writes share a packet
- * until the one before is acknowledged, and each costs a tenth as much.
+ * until the one before is acknowledged, and each costs a fraction of a packet.
  *
  * That lasts only for a run: writes that follow each other with no pause, no wait, and few reads.
  * Meanwhile each frame asks the receiver for an acknowledgement, which Linux might put off for
