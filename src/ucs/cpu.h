@@ -73,6 +73,13 @@ UCS_INLINE void ucs_copy_for_reader(void *to, const void *from, size_t length)
 
 /* Hints about the cache lines of a range. Neither changes what memory holds. */
 
+/* This core will read them next. */
+UCS_INLINE void ucs_cache_fetch(const void *address, size_t length)
+{
+    for (size_t at = 0; at < length; at += UCS_CACHE_LINE)
+        __builtin_prefetch((const char *)address + at);
+}
+
 /* This core will write them next. */
 UCS_INLINE void ucs_cache_claim(const void *address, size_t length)
 {

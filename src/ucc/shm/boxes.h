@@ -49,7 +49,7 @@ UCS_INLINE void ucc_shm_take_operands(ucc_shm_t *shm, unsigned set, const void *
         if (rank != shm->rank && length <= shm->claim_bytes)
             ucs_cache_claim(shm->operands[rank], length);
         else if (rank != shm->rank)
-            ucc_prefetch((const char *)shm->operands[rank], ucs_min(length, 4 * UCS_CACHE_LINE));
+            ucs_cache_fetch((const char *)shm->operands[rank], ucs_min(length, 4 * UCS_CACHE_LINE));
     }
 }
 

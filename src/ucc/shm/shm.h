@@ -256,19 +256,13 @@ UCS_INLINE uct_region_t ucc_shm_far(const ucc_shm_t *shm, uint64_t round, unsign
     return (uct_region_t){ ucc_shm_data(shm, round, rank, length) + near, length - near };
 }
 
-UCS_INLINE void ucc_prefetch(const char *data, size_t length)
-{
-    for (size_t at = 0; at < length; at += UCS_CACHE_LINE)
-        __builtin_prefetch(data + at);
-}
-
 UCS_INLINE void ucc_shm_fetch_far(const ucc_shm_t *shm, uint64_t round, unsigned rank,
                                   size_t length)
 {
     if (length <= UCC_NEAR_BYTES)
         return;
     uct_region_t far = ucc_shm_far(shm, round, rank, length);
-    ucc_prefetch((const char *)far.address, far.length);
+    ucs_cache_fetch(far.address, far.length);
 }
 
 /* Posts the next round, whose data is in place, and returns its number. */

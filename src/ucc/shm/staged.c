@@ -103,7 +103,8 @@ UCS_INLINE ucc_status_t open_letters(ucc_request_t *request, const ucc_call_t *c
         letter->expected = ucs_max(letter->expected, header->pieces);
         /* So that the cache misses of all cells overlap. */
         if (header->pieces && senders > 1)
-            ucc_prefetch(cell_from(shm, sender, header), ucs_min(header->stride, PREFETCH_BYTES));
+            ucs_cache_fetch(cell_from(shm, sender, header),
+                            ucs_min(header->stride, PREFETCH_BYTES));
     }
     for (unsigned i = 0; letter->prefix && status == UCC_OK && i < senders; i++) {
         unsigned sender = ucc_shm_sender(shm, call, i);

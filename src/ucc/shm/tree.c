@@ -64,7 +64,7 @@ UCS_INLINE ucc_status_t combine(ucc_request_t *request, unsigned first, unsigned
             return status;
         operands[i] = is_staged ? ucc_shm_piece(shm, rank, piece_of(shm, rank), call->bytes)
                                 : ucc_shm_data(shm, shm->posted, rank, call->bytes);
-        ucc_prefetch(operands[i], ucs_min(call->bytes, 4 * UCS_CACHE_LINE));
+        ucs_cache_fetch(operands[i], ucs_min(call->bytes, 4 * UCS_CACHE_LINE));
     }
     if (parts == 1)
         return UCC_OK;

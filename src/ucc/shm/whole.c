@@ -53,7 +53,7 @@ UCS_INLINE void board_take(const ucc_request_t *request, const ucc_call_t *call,
     size_t fetched =
         length + (call->kind & UCC_SCATTERS || length <= UCC_PAIRED_BYTES ? UCC_NEAR_BYTES : 0);
     for (unsigned i = 1; is_far && i < view.size; i++)
-        ucc_prefetch(block_from(call, &view, ucc_shm_peer(&view, i), done), fetched);
+        ucs_cache_fetch(block_from(call, &view, ucc_shm_peer(&view, i), done), fetched);
     for (unsigned i = 1; i < view.size; i++) {
         unsigned rank = ucc_shm_peer(&view, i);
         ucc_range_t block = ucc_block(&call->received, rank);

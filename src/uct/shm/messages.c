@@ -10,6 +10,7 @@ enum {
     POLL_BUDGET = 32,     /* messages from one ring in one poll */
     COLD_PER_POLL = 4,    /* quiet rings read in one poll */
     LONG_RINGS = 16,      /* of one writer that go past their fork for speed alone */
+    MOST_ANSWERS = 2,     /* a confirmation, and a reply */
     LEAST_STREAM = 64,    /* messages with no empty poll between them */
     HOT_READS = 1 << 16,  /* of many busy rings, after which they are sorted before the tick */
     STREAM_LEAD = 2500,   /* nanoseconds that a reader gives its writer */
@@ -17,6 +18,7 @@ enum {
     UNTIMED_POLLS = 32,   /* polls in quick succession between looks at the clock */
     MAX_CACHED = 8448,    /* bytes of a record past which it may have bypassed the caches */
     MAX_CLAIM = 66560,    /* bytes of an answer in fragments, up to which the next is prepared */
+    MAX_ABREAST = 576,    /* bytes of a record; see goes_abreast() */
     CLAIM_STEP = 1024     /* bytes claimed in one empty poll */
 };
 
@@ -63,8 +65,16 @@ static void *shm_reserve(uct_ep_t *base, size_t length)
     return reserve_at_limit(ep, length);
 }
 
+/* Where rings are quick, the few lines of a short answer change hands side by side, in about the
+ * time of one. Its reader polls them all, so its writer claims them only once it has the question.
+ */
+UCS_INLINE bool goes_abreast(const shm_iface_t *iface, size_t size)
+{
+    return iface->overwrites && size <= MAX_ABREAST;
+}
+
 /* If the peer is probably waiting for this record, idle() will prepare for another as long. In a
- * stream that would only slow the writer. True for a later fragment of such an answer. */
+ * stream that would only slow the writer. True if nothing further ahead is to be claimed. */
 UCS_INLINE bool note_answer(shm_ep_t *ep, const void *record, size_t size, bool is_overwritten)
 {
     shm_iface_t *iface = ep->iface;
@@ -76,7 +86,7 @@ UCS_INLINE bool note_answer(shm_ep_t *ep, const void *record, size_t size, bool 
             ucs_cache_offer(record, size);
         iface->answered = ep;
         iface->answer_size = size;
-        return false;
+        return iface->is_abreast = iface->answers == MOST_ANSWERS && goes_abreast(iface, size);
     }
     if (iface->answered != ep || iface->burst == 1 || iface->answer_size < SHM_FRAGMENT ||
         iface->answer_size + size > MAX_CLAIM)
@@ -97,9 +107,9 @@ static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned
     ring_commit(&ep->writer, id, length,
                 size == UCS_CACHE_LINE || ep->iface->answers || is_overwritten);
     ep->pads = ep->iface->answers;
-    const bool goes_on = note_answer(ep, record, size, is_overwritten);
+    const bool is_prepared = note_answer(ep, record, size, is_overwritten);
     ep->iface->idle_polls = ep->iface->unanswered = ep->iface->answers = 0;
-    if (!goes_on)
+    if (!is_prepared)
         (is_overwritten ? ring_claim_end : ring_claim_ahead)(&ep->writer, size);
     if (ep->iface->burst > 1 && size <= RING_CLAIM_AHEAD / 2)
         ring_claim_again(&ep->writer, size);
@@ -151,6 +161,33 @@ UCS_INLINE bool only_confirms(const shm_ep_t *ep)
            ring_peek(&ep->reader, &record) && record.length < RING_ALIGN;
 }
 
+/* Our reply's lines can be on their way while the caller makes that reply. If both sides connected
+ * at once, it goes on the other connection. In a mesh this gains only for a line that our last
+ * record is in. The mark's line is asked for last, or the peer would take it back while our stores
+ * wait for the others. */
+UCS_INLINE void claim_for_reply(const shm_ep_t *ep)
+{
+    const shm_iface_t *iface = ep->iface;
+    const shm_ep_t *last = iface->last;
+
+    if (!last || last->peer != ep->peer || only_confirms(ep) ||
+        (iface->has_mesh && !(last->writer.position % UCS_CACHE_LINE)))
+        return;
+    if (iface->answered == last && iface->is_abreast)
+        ring_claim_next(&last->writer, 0, iface->answer_size - UCS_CACHE_LINE);
+    ucs_cache_claim(ring_body(&last->writer), 1);
+}
+
+/* The next answer is likely to be as long as the one just read. */
+UCS_INLINE void expect_another(const shm_ep_t *ep, size_t size)
+{
+    if (size > UCS_CACHE_LINE && goes_abreast(ep->iface, size))
+        ep->iface->awaited =
+            (uct_region_t){ (char *)ring_mark(ep->reader.data, ep->reader.position) +
+                                UCS_CACHE_LINE,
+                            size - UCS_CACHE_LINE };
+}
+
 /* An answer that the caller is spinning for goes back to it alone, since even a look at the next
  * record can miss the cache. */
 static __attribute__((noinline)) unsigned drain(shm_ep_t *ep)
@@ -162,18 +199,12 @@ static __attribute__((noinline)) unsigned drain(shm_ep_t *ep)
     ring_record_t record;
 
     if (!iface->unanswered && iface->idle_polls) {
-        const shm_ep_t *last = iface->last;
-        /* Our reply's line can be on its way while the caller makes that reply. If both sides
-         * connected at once, that goes on the other connection. In a mesh it gains only for a line
-         * that our last record is in. */
-        if (last && last->peer == ep->peer && !only_confirms(ep) &&
-            (!iface->has_mesh || last->writer.position % UCS_CACHE_LINE))
-            ucs_cache_claim(ring_body(&last->writer), 1);
+        claim_for_reply(ep);
         stay_note_answer(&iface->stay, iface->idle_polls);
         budget = 1;
     }
     ep->heard = true;
-    iface->answers = 2;
+    iface->answers = MOST_ANSWERS;
     for (; count < budget && ring_peek(&ep->reader, &record); count++) {
         flags = record.flags;
         iface->unanswered++;
@@ -192,6 +223,9 @@ static __attribute__((noinline)) unsigned drain(shm_ep_t *ep)
         if (ring_credit(&ep->reader) && ep->peer_sleeps)
             wake_peer(ep);
     }
+    iface->awaited.length = 0;
+    if (budget == 1)
+        expect_another(ep, ring_after(0, record.length, false));
     /* A lone message that its handler has answered is no stream. */
     if (flags & RING_STREAMING && count < POLL_BUDGET && (count > 1 || iface->unanswered))
         iface->caught_up = ucs_now();
@@ -250,6 +284,7 @@ static UCS_COLD unsigned attend(shm_iface_t *iface, uint64_t now)
         cool(iface);
     iface->tick = now;
     iface->answered = NULL;
+    iface->awaited.length = 0;
 
     unsigned events = shm_attend_sockets(iface);
     return events ? events + poll_rings(iface) : 0;
@@ -278,7 +313,7 @@ static __attribute__((noinline)) unsigned keep_time(shm_iface_t *iface)
 UCS_INLINE void idle(shm_iface_t *iface)
 {
     iface->burst = 0;
-    if (iface->answered) {
+    if (iface->answered && !iface->is_abreast) {
         size_t offset =
             iface->idle_polls * CLAIM_STEP % ucs_align_up(iface->answer_size, CLAIM_STEP);
         ring_claim_next(&iface->answered->writer, offset,
@@ -287,6 +322,7 @@ UCS_INLINE void idle(shm_iface_t *iface)
     /* Without a busy ring it is one of several things that the caller polls. */
     if (iface->idle_polls > 1 && iface->hot)
         ucs_cpu_relax();
+    ucs_cache_fetch(iface->awaited.address, iface->awaited.length);
 }
 
 UCS_INLINE unsigned poll_once(shm_iface_t *iface)
@@ -309,7 +345,8 @@ UCS_INLINE unsigned poll_once(shm_iface_t *iface)
 UCS_INLINE unsigned watch(shm_iface_t *iface)
 {
     ucs_cpu_relax();
-    ucs_cpu_relax();
+    if (!iface->overwrites)
+        ucs_cpu_relax();
     for (; iface->idle_polls <= STAY_WATCH_POLLS; iface->idle_polls++, idle(iface))
         for (unsigned i = 0; i < iface->hot; i++)
             if (has_news(iface->eps[i])) {
