@@ -70,7 +70,17 @@ static void overwrite_lines(void *to, const void *from, size_t length)
 {
     __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
 }
+
+void ucs_cache_wipe(void *lines, size_t length)
+{
+    __asm__ volatile("rep stosb" : "+D"(lines), "+c"(length) : "a"(0) : "memory");
+}
 #else
+void ucs_cache_wipe(void *lines, size_t length)
+{
+    memset(lines, 0, length);
+}
+
 static void overwrite_lines(void *to, const void *from, size_t length)
 {
     memcpy(to, from, length);

@@ -45,6 +45,9 @@ UCS_INLINE void ucs_cpu_relax(void)
 #define UCS_LEAST_OVERWRITE 2048
 void ucs_cache_overwrite(void *to, const void *from, size_t length);
 
+/* The same for zeros, over whole lines. */
+void ucs_cache_wipe(void *lines, size_t length);
+
 void ucs_copy_in_steps(void *to, const void *from, size_t length);
 
 /* Some of AMD's processors take ten times as long over a string copy that goes less than 32 bytes

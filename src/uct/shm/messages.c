@@ -19,6 +19,9 @@ enum {
     MAX_CACHED = 8448,    /* bytes of a record past which it may have bypassed the caches */
     MAX_CLAIM = 66560,    /* bytes of an answer in fragments, up to which the next is prepared */
     MAX_ABREAST = 576,    /* bytes of a record; see goes_abreast() */
+    LEAST_WIPED = 192,    /* the same; see is_worth_a_wipe() */
+    MAX_WIPED = 3584,     /* likewise */
+    LEAST_RUN = 4,        /* of such records, before the first wipe */
     CLAIM_STEP = 1024     /* bytes claimed in one empty poll */
 };
 
@@ -95,6 +98,19 @@ UCS_INLINE bool note_answer(shm_ep_t *ep, const void *record, size_t size, bool 
     return true;
 }
 
+/* Whether a record is well into a run of long ones on one quick ring. The longest need no wipe,
+ * since their own copy does as much. */
+UCS_INLINE bool is_worth_a_wipe(const shm_ep_t *ep, size_t size)
+{
+    shm_iface_t *iface = ep->iface;
+
+    if (!iface->overwrites || size < LEAST_WIPED || size > MAX_WIPED)
+        return false;
+    iface->run = iface->streamed == ep && iface->burst > 1 ? iface->run + 1 : 0;
+    iface->streamed = ep;
+    return iface->run >= LEAST_RUN;
+}
+
 /* A record that straddles one more cache line than it must takes half as long again to arrive. So
  * where the peer is waiting, or it costs no room, the next long one is made to start a line. */
 static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned id, size_t length)
@@ -109,7 +125,7 @@ static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned
     ep->pads = ep->iface->answers;
     const bool is_prepared = note_answer(ep, record, size, is_overwritten);
     ep->iface->idle_polls = ep->iface->unanswered = ep->iface->answers = 0;
-    if (!is_prepared)
+    if (!is_prepared && !(is_worth_a_wipe(ep, size) && ring_wipe_ahead(&ep->writer, size)))
         (is_overwritten ? ring_claim_end : ring_claim_ahead)(&ep->writer, size);
     if (ep->iface->burst > 1 && size <= RING_CLAIM_AHEAD / 2)
         ring_claim_again(&ep->writer, size);

@@ -31,7 +31,10 @@ enum {
     RING_STREAM_LENGTH = 512,
     RING_STREAM_LAP = 500 * UCS_USEC,
     RING_CLAIM_AHEAD = 2048,
-    RING_READ_AHEAD = 512
+    RING_READ_AHEAD = 512,
+    RING_WIPE = 32768,
+    RING_DISTANT_RATE = 72, /* most bytes wiped in a nanosecond, from another die */
+    RING_WIPE_REST = 4 * RING_SIZE
 };
 
 /* Lines are 128 bytes apart, since processors fetch them in pairs. */
@@ -51,7 +54,9 @@ typedef struct {
     uint64_t room;  /* the reader has left the ring up to here, and RING_CLAIM_AHEAD beyond */
     uint64_t lap;   /* the start of the one whose fork comes next */
     uint64_t fork_time;
-    bool is_long; /* it has gone past a fork */
+    uint64_t wiped;     /* the end of the last wipe */
+    uint64_t next_wipe; /* the position from which one may pay again */
+    bool is_long;       /* it has gone past a fork */
     ring_t *ring;
     ring_laps_t *laps;
 } ring_writer_t;
@@ -190,6 +195,32 @@ UCS_INLINE void ring_claim_ahead(const ring_writer_t *writer, size_t size)
 
     if (size <= UCS_CACHE_LINE || from + size < writer->room + RING_CLAIM_AHEAD)
         ucs_cache_claim(&writer->data[from % RING_SIZE], size);
+}
+
+/* In place of ring_claim_ahead(), for a stream in a quick ring: takes many lines at once by filling
+ * them with zeros, which spell no mark. From another die that is three times as fast as fetching
+ * them, but within one it is slower, since the writer waits for it. So it is timed. False if the
+ * lines ahead are still to be claimed. */
+UCS_INLINE bool ring_wipe_ahead(ring_writer_t *writer, size_t size)
+{
+    if (writer->position + 2 * size + RING_CLAIM_AHEAD <= writer->wiped)
+        return true;
+    if (writer->position < writer->next_wipe || !writer->fork_time)
+        return false;
+
+    const uint64_t from =
+        ucs_max(writer->wiped, ucs_align_up(writer->position + 1, UCS_CACHE_LINE));
+    const uint64_t end = ucs_min(writer->limit, ucs_align_up(from + 1, RING_SIZE));
+    if (end < from + RING_WIPE / 4)
+        return writer->position < writer->wiped;
+
+    const size_t length = ucs_min(end - from, RING_WIPE) / UCS_CACHE_LINE * UCS_CACHE_LINE;
+    const uint64_t start = ucs_now();
+    ucs_cache_wipe(&writer->data[from % RING_SIZE], length);
+    writer->wiped = from + length;
+    if (length == RING_WIPE && (ucs_now() - start) * RING_DISTANT_RATE < length)
+        writer->next_wipe = writer->wiped + RING_WIPE_REST;
+    return true;
 }
 
 /* A reader that has caught up with a stream has fetched past its end, which undid those claims. So

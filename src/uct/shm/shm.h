@@ -113,8 +113,10 @@ struct shm_iface {
     unsigned answer_size;
     bool is_abreast;      /* that answer was; see goes_abreast() */
     uct_region_t awaited; /* past the mark's line, of such an answer to us; only ever prefetched */
-    uint64_t burst;       /* our messages since the last empty poll */
-    uint64_t caught_up;   /* when the last poll reached the end of a stream; 0 once we send */
+    const shm_ep_t *streamed; /* where the last `run` long records went; only ever compared */
+    unsigned run;
+    uint64_t burst;     /* our messages since the last empty poll */
+    uint64_t caught_up; /* when the last poll reached the end of a stream; 0 once we send */
     stay_t stay;
     bool overwrites, bypasses; /* the md's */
     bool has_mesh;             /* the processor's */

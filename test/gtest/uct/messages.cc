@@ -7,6 +7,8 @@ extern "C" {
 bool next_poll_pauses(const uct_iface_t *iface);
 bool next_wait_watches(const uct_iface_t *iface);
 unsigned long_rings(const uct_iface_t *iface);
+void set_ring_is_quick(uct_iface_t *iface, bool is_quick);
+uint64_t keep_wiping(uct_ep_t *ep);
 }
 
 #include <csignal>
@@ -15,6 +17,7 @@ unsigned long_rings(const uct_iface_t *iface);
 #include <poll.h>
 #include <random>
 #include <sys/time.h>
+#include <utility>
 
 using namespace test;
 
@@ -288,6 +291,44 @@ TEST(Shm, OnlyAFewStreamsOfOneWriterUseTheirWholeRing)
     for (Link *link : links)
         link->disconnect();
     EXPECT_EQ(0, long_rings(a.iface));
+}
+
+TEST(Shm, AStreamWipesOnlyWhatItsReaderHasLeft)
+{
+    Node a(UCT_SHM), b(UCT_SHM);
+    set_ring_is_quick(a.iface, true);
+    Link &near = a.connect(b.address()), &far = b.accept();
+    std::mt19937 random(1);
+    std::vector<Message> sent;
+    uint64_t wiped = 0;
+    unsigned wipes = 0;
+
+    /* By turns the reader keeps up, so that the ring turns back, and lets it fill. */
+    while (sent.size() < 12000) {
+        const Message message{ 1, pattern(random() % 4000, sent.size()) };
+        const bool has_room = near.try_send(message) == UCS_OK;
+        if (has_room)
+            sent.push_back(message);
+        if (!has_room || sent.size() / 1500 % 2)
+            b.poll();
+        const uint64_t before = std::exchange(wiped, keep_wiping(near.ep));
+        wipes += wiped != before;
+    }
+    expect_messages(far, sent);
+    EXPECT_GT(wipes, 300u);
+}
+
+TEST(Shm, MessagesToSeveralPeersInTurnWipeNoRing)
+{
+    Node a(UCT_SHM), b(UCT_SHM);
+    set_ring_is_quick(a.iface, true);
+    Link *links[] = { &a.connect(b.address(), 1), &a.connect(b.address(), 2) };
+
+    for (int round = 0; round < 1000; round++, b.poll())
+        for (Link *link : links)
+            ASSERT_OK(link->try_send({ 1, Bytes(1000) }));
+    for (const Link *link : links)
+        EXPECT_EQ(0u, keep_wiping(link->ep));
 }
 
 /* One wait after a send, by a caller that stays away for `absence`. Gives how long the poll would
