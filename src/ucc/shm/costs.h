@@ -16,6 +16,38 @@ UCS_INLINE double ucc_shm_collect_time(const ucc_team_t *team, double block)
     return fmax(1, 0.6 * (team->size - 1)) * block * team->costs.read_byte;
 }
 
+/* The least that arithmetic adds to the copying of a byte: without vector units, and with
+ * conversions. */
+UCS_INLINE double ucc_shm_arithmetic_byte(const ucc_call_t *call)
+{
+    switch (call->datatype) {
+    case UCC_DT_FLOAT128:
+    case UCC_DT_FLOAT128_COMPLEX:
+        return 0.12;
+    case UCC_DT_INT64:
+    case UCC_DT_UINT64:
+    case UCC_DT_INT128:
+    case UCC_DT_UINT128:
+        return call->op == UCC_OP_AVG ? 0.12 : 0;
+    case UCC_DT_FLOAT16:
+    case UCC_DT_BFLOAT16:
+    case UCC_DT_FLOAT8_E4M3:
+    case UCC_DT_FLOAT8_E5M2:
+        return 0.025;
+    default:
+        return call->op == UCC_OP_AVG && call->datatype < UCC_DT_UINT128 ? 0.025 : 0;
+    }
+}
+
+/* For one rank to combine so many whole inputs with its own, where each could have done a slice. */
+UCS_INLINE double ucc_shm_surplus_time(const ucc_team_t *team, const ucc_call_t *call,
+                                       double inputs)
+{
+    if (!(call->kind & (UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE)))
+        return 0;
+    return (inputs - 1 + 1.0 / team->size) * call->bytes * ucc_shm_arithmetic_byte(call);
+}
+
 /* A line that many ranks read is slow to reach them, and to get back: like so many more bytes. */
 UCS_INLINE double ucc_shm_crowd_bytes(const ucc_team_t *team)
 {

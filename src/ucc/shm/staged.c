@@ -306,7 +306,7 @@ static double staged_cost(const ucc_team_t *team, const ucc_call_t *call)
     /* The root alone then waits for memory. */
     if (call->kind == UCC_COLL_TYPE_REDUCE && call->bytes > costs->cache)
         time *= 1.5;
-    return 1.1 * costs->round + time;
+    return 1.1 * costs->round + time + ucc_shm_surplus_time(team, call, peers);
 }
 
 /* An all-reduce is better served by shm_board and shm_swap. */

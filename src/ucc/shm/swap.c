@@ -194,7 +194,8 @@ static double swap_cost(const ucc_team_t *team, const ucc_call_t *call)
     /* An all-reduce copies and reduces whole inputs, where slices would do half of that at most. */
     double block = ucc_shm_block_bytes(team, call);
     double box = (block + UCS_CACHE_LINE) * costs->handed_byte * 1.1;
-    return ucc_chunks(block, team->shm->box_bytes) * costs->round + (team->size - 1) * box;
+    return ucc_chunks(block, team->shm->box_bytes) * costs->round + (team->size - 1) * box +
+           ucc_shm_surplus_time(team, call, team->size - 1);
 }
 
 const ucc_algorithm_t ucc_shm_swap = { .name = "shm_swap",

@@ -141,9 +141,10 @@ static double tree_cost(const ucc_team_t *team, const ucc_call_t *call)
     unsigned levels = count_levels(team->size), reads = 0;
     for (unsigned parts = team->size; parts > 1; parts = (parts + PARTS - 1) / PARTS)
         reads += ucs_min(parts, PARTS) - 1;
+    double surplus = ucc_shm_surplus_time(team, call, reads);
     if (levels == 1)
-        return 2 * team->costs.round + ucc_shm_collect_time(team, call->bytes);
-    return (1 + (levels - 1) / 5.0) * team->costs.round +
+        return 2 * team->costs.round + surplus + ucc_shm_collect_time(team, call->bytes);
+    return (1 + (levels - 1) / 5.0) * team->costs.round + surplus +
            0.5 * reads * call->bytes * team->costs.read_byte;
 }
 

@@ -144,11 +144,12 @@ static double board_cost(const ucc_team_t *team, const ucc_call_t *call)
         (call->kind & UCC_VARIES && (call->bytes > UCC_SLOT_BYTES || team->is_part)) ||
         (input > UCC_SLOT_BYTES && call->kind != UCC_COLL_TYPE_ALLREDUCE))
         return INFINITY;
+    double surplus = ucc_shm_surplus_time(team, call, team->size - 1);
     if (call->kind & UCC_TO_ROOT)
-        return costs->round + ucc_shm_collect_time(team, block);
+        return costs->round + surplus + ucc_shm_collect_time(team, block);
     if (call->kind & UCC_ROOTED || input <= UCC_NEAR_BYTES)
-        return costs->round;
-    return ucc_chunks(input, UCC_SLOT_BYTES) * costs->round + input * costs->posted_byte +
+        return costs->round + surplus;
+    return ucc_chunks(input, UCC_SLOT_BYTES) * costs->round + surplus + input * costs->posted_byte +
            ((team->size - 1) * block + ucc_shm_crowd_bytes(team)) * costs->read_byte;
 }
 

@@ -358,6 +358,26 @@ TEST(Collectives, StayRightWhileTheTeamTimesItsAlgorithms)
     EXPECT_GT(trials, 0u);
 }
 
+TEST(Collectives, ShareSlowArithmeticSoonerThanQuick)
+{
+    Job job(2);
+    ucc_team_t *team = job.teams[0];
+    team->costs.round = 500;
+    team->costs.handed_byte = team->costs.read_byte = 0.04;
+    for (ucc_coll_type_t kind : { UCC_COLL_TYPE_ALLREDUCE, UCC_COLL_TYPE_REDUCE }) {
+        const auto is_sliced = [&](ucc_datatype_t type, ucc_reduction_op_t op) {
+            ucc_call_t call{};
+            call.kind = kind, call.bytes = 32000, call.datatype = type, call.op = op;
+            return ucc_shm_slices.cost(team, &call) <
+                   (kind == UCC_COLL_TYPE_REDUCE ? ucc_shm_staged : ucc_shm_swap).cost(team, &call);
+        };
+        EXPECT_FALSE(is_sliced(UCC_DT_FLOAT32, UCC_OP_AVG));
+        EXPECT_FALSE(is_sliced(UCC_DT_INT64, UCC_OP_SUM));
+        EXPECT_TRUE(is_sliced(UCC_DT_INT64, UCC_OP_AVG));
+        EXPECT_TRUE(is_sliced(UCC_DT_FLOAT128, UCC_OP_SUM));
+    }
+}
+
 /* The estimate of shm_staged is twice that of shm_slices, which is 60 us. */
 TEST(Collectives, TryAnUnlikelyAlgorithmOnlyOnceItCouldPayOff)
 {
