@@ -63,6 +63,7 @@ static size_t place(ucc_shm_t *shm, uintptr_t base)
     size_t stages = turns + size * UCC_TURNS * sizeof(ucc_turn_t);
     size_t boxes = stages + size * UCC_REGIONS * (shm->region_bytes + UCC_BOX_GAP);
     size_t relays = boxes + UCC_BOX_SETS * size * size * (shm->box_bytes + UCC_BOX_GAP);
+    size_t long_bodies = relays + size * UCC_RELAY_BYTES;
     shm->presence = (ucc_presence_t *)base;
     shm->slots = (ucc_slot_t *)(base + slots);
     shm->bodies = (ucc_body_t *)(base + bodies);
@@ -71,23 +72,26 @@ static size_t place(ucc_shm_t *shm, uintptr_t base)
     shm->stages = (char *)(base + stages);
     shm->boxes = (char *)(base + boxes);
     shm->relays = (char *)(base + relays);
-    return relays + size * UCC_RELAY_BYTES;
+    shm->long_bodies = (ucc_long_body_t *)(base + long_bodies);
+    return long_bodies + (size == 2 ? UCC_SLOTS * size : 0) * sizeof(ucc_long_body_t);
 }
 
-size_t ucc_shm_box_bytes(unsigned ranks)
+void ucc_shm_set_sizes(ucc_shm_t *shm, const ucc_team_t *team)
 {
-    size_t bytes = BOX_BYTES;
-    while (bytes * ranks > SET_BYTES && bytes > LEAST_BOX_BYTES)
-        bytes /= 2;
-    return bytes;
+    shm->size = team->size;
+    shm->region_bytes = ucs_max(UCC_REGION_BYTES, (size_t)shm->size * LEAST_BOX_BYTES);
+    shm->box_bytes = BOX_BYTES;
+    while (shm->box_bytes * shm->size > SET_BYTES && shm->box_bytes > LEAST_BOX_BYTES)
+        shm->box_bytes /= 2;
+    /* Between the dies of those processors, a stage takes twice as long as a long body. */
+    shm->rooted_bytes =
+        shm->size == 2 && team->peers[0]->card.overwrites ? UCC_LONG_SLOT_BYTES : UCC_SLOT_BYTES;
 }
 
 static ucc_status_t prepare(ucc_team_t *team, ucc_shm_t *shm)
 {
     shm->rank = team->rank;
-    shm->size = team->size;
-    shm->region_bytes = ucs_max(UCC_REGION_BYTES, (size_t)shm->size * LEAST_BOX_BYTES);
-    shm->box_bytes = ucc_shm_box_bytes(shm->size);
+    ucc_shm_set_sizes(shm, team);
     shm->stream_from = ucs_cpu_near_cache(shm->size);
     shm->reduced_stream_from = shm->stream_from / (ucs_cpu_has_mesh() ? 2 : 1);
     /* On a mesh, to read a line that another core has written is to claim it. */

@@ -3,7 +3,8 @@
  * Rounds. Each rank posts a round in a slot that only it writes, with its call's signature and up
  * to UCC_SLOT_BYTES of data, and waits until all have posted it. A rank may have two rounds open;
  * it waits for them in order, and is done with a round's data before it posts again.
- * In a call with a root it may wait for fewer ranks, or none, and so run some rounds ahead.
+ * In a call with a root it may wait for fewer ranks, or none, and so run some rounds ahead. Its
+ * data may then have up to `rooted_bytes`.
  *
  * boxes.h and stages.h have the ways for what does not fit a slot. */
 #ifndef UCC_SHM_SHM_H
@@ -14,6 +15,7 @@
 
 #define UCC_SLOTS 32
 #define UCC_SLOT_BYTES 1024
+#define UCC_LONG_SLOT_BYTES (4096 + UCS_CACHE_LINE) /* what `rooted_bytes` may be instead */
 #define UCC_NEAR_BYTES 40 /* so much arrives in the same cache line as the round */
 #define UCC_PAIRED_BYTES                                                                           \
     (UCC_NEAR_BYTES + UCS_CACHE_LINE) /* and so much with the line next to it */
@@ -37,6 +39,12 @@ typedef struct ucc_body {
     char data[UCC_SLOT_BYTES];
     char gap[UCS_CACHE_LINE];
 } ucc_body_t;
+
+/* These lie apart, so that a team of short calls never touches their pages. */
+typedef struct ucc_long_body {
+    char data[UCC_LONG_SLOT_BYTES];
+    char gap[UCS_CACHE_LINE];
+} ucc_long_body_t;
 
 /* Only its rank writes it. */
 typedef struct ucc_presence {
@@ -92,12 +100,14 @@ typedef enum { UCC_DIRECT_UNTRIED, UCC_DIRECT_WORKS, UCC_DIRECT_DENIED } ucc_dir
 
 typedef struct ucc_shm {
     unsigned rank, size;
-    uint64_t posted;      /* the last round; they count from 1 */
-    uint64_t settled;     /* all ranks are known to have posted it */
-    uint32_t last_length; /* of the data in the slot of the last call */
-    ucc_slot_t *next;     /* this rank's, of the round after `posted` */
-    ucc_slot_t *slots;    /* [UCC_SLOTS][size] */
-    ucc_body_t *bodies;   /* [size][UCC_SLOTS] */
+    uint64_t posted;              /* the last round; they count from 1 */
+    uint64_t settled;             /* all ranks are known to have posted it */
+    uint32_t last_length;         /* of the data in the slot of the last call */
+    ucc_slot_t *next;             /* this rank's, of the round after `posted` */
+    ucc_slot_t *slots;            /* [UCC_SLOTS][size] */
+    ucc_body_t *bodies;           /* [size][UCC_SLOTS] */
+    ucc_long_body_t *long_bodies; /* the same, of two ranks only */
+    size_t rooted_bytes;          /* the same on all ranks */
     ucc_presence_t *presence;
     ucc_pair_t *pairs; /* [size][size] */
     ucc_turn_t *turns; /* [size][UCC_TURNS] */
@@ -149,7 +159,8 @@ typedef struct ucc_shm {
 extern const ucc_algorithm_t ucc_shm_board, ucc_shm_swap, ucc_shm_slices, ucc_shm_direct,
     ucc_shm_staged, ucc_shm_timed, ucc_shm_tree, ucc_shm_empty;
 
-size_t ucc_shm_box_bytes(unsigned ranks);
+/* Those that all ranks agree on, which is all that the estimates ask of a team's `shm`. */
+void ucc_shm_set_sizes(ucc_shm_t *shm, const ucc_team_t *team);
 
 /* The work of a team's first request. It sets the team's `shm` if all ranks can map it. */
 ucc_status_t ucc_shm_join(ucc_request_t *request);
@@ -236,16 +247,17 @@ UCS_INLINE ucc_slot_t *ucc_shm_slot(const ucc_shm_t *shm, uint64_t round, unsign
 
 /* A processor reads on past the end of a body. Next to it lies one that is some rounds old, since
  * another rank's, or a coming one, would be taken from its writer. */
-UCS_INLINE char *ucc_shm_body(const ucc_shm_t *shm, uint64_t round, unsigned rank)
+UCS_INLINE char *ucc_shm_body(const ucc_shm_t *shm, uint64_t round, unsigned rank, size_t length)
 {
-    return shm->bodies[(size_t)rank * UCC_SLOTS + -round * 11 % UCC_SLOTS].data;
+    const size_t index = (size_t)rank * UCC_SLOTS + -round * 11 % UCC_SLOTS;
+    return length <= UCC_SLOT_BYTES ? shm->bodies[index].data : shm->long_bodies[index].data;
 }
 
 /* Where a rank's `length` bytes of a round are. */
 UCS_INLINE char *ucc_shm_data(const ucc_shm_t *shm, uint64_t round, unsigned rank, size_t length)
 {
     return length <= UCC_PAIRED_BYTES ? ucc_shm_slot(shm, round, rank)->data
-                                      : ucc_shm_body(shm, round, rank);
+                                      : ucc_shm_body(shm, round, rank, length);
 }
 
 /* Those of them that lie beyond the round's own cache line. */
@@ -319,7 +331,7 @@ UCS_INLINE uint64_t ucc_shm_post(ucc_request_t *request, const void *data, size_
     if (length <= UCC_PAIRED_BYTES)
         ucc_slot_write(shm->next, 0, data, length);
     else
-        memcpy(ucc_shm_body(shm, shm->posted + 1, shm->rank), data, length);
+        memcpy(ucc_shm_body(shm, shm->posted + 1, shm->rank, length), data, length);
     return ucc_shm_seal(request, length);
 }
 
@@ -399,7 +411,7 @@ UCS_INLINE const ucc_slot_t *ucc_shm_fetch_ahead(const ucc_shm_t *shm, const ucc
     if (length <= UCC_NEAR_BYTES || !ucc_shm_has_posted(slot, shm->posted + 1) ||
         slot->signature.kind != __builtin_ctz(call->kind))
         return NULL;
-    if (length <= UCC_SLOT_BYTES)
+    if (length <= shm->rooted_bytes)
         ucc_shm_fetch_far(shm, shm->posted + 1, sender, length);
     return slot;
 }

@@ -16,11 +16,16 @@ UCS_INLINE ucc_range_t posted_by(const ucc_call_t *call, const ucc_shm_t *shm, u
 }
 
 /* Only an all-reduce may have an input of several slots, of which `done` bytes are finished. */
+UCS_INLINE size_t part_in_slot(const ucc_call_t *call, size_t length, size_t done)
+{
+    return call->kind == UCC_COLL_TYPE_ALLREDUCE ? ucs_min(length - done, UCC_SLOT_BYTES) : length;
+}
+
 UCS_INLINE size_t slot_bytes(const ucc_call_t *call, const ucc_shm_t *shm, unsigned sender,
                              size_t done)
 {
-    size_t length = call->kind & UCC_NO_DATA ? 0 : posted_by(call, shm, sender).length;
-    return call->kind == UCC_COLL_TYPE_ALLREDUCE ? ucs_min(length - done, UCC_SLOT_BYTES) : length;
+    return call->kind & UCC_NO_DATA ? 0
+                                    : part_in_slot(call, posted_by(call, shm, sender).length, done);
 }
 
 /* Where a sender's slot has this rank's block. */
@@ -42,8 +47,9 @@ UCS_INLINE void board_take(const ucc_request_t *request, const ucc_call_t *call,
                              .size = shm->size,
                              .posted = shm->posted,
                              .slots = shm->slots,
-                             .bodies = shm->bodies };
-    size_t length = ucs_min(ucc_block(&call->received, view.rank).length - done, UCC_SLOT_BYTES);
+                             .bodies = shm->bodies,
+                             .long_bodies = shm->long_bodies };
+    size_t length = part_in_slot(call, ucc_block(&call->received, view.rank).length, done);
     if (call->kind & UCC_FROM_ROOT) {
         ucs_copy(call->dst, block_from(call, &view, call->root, 0), length);
         return;
@@ -142,7 +148,8 @@ static double board_cost(const ucc_team_t *team, const ucc_call_t *call)
     /* One of uneven blocks may be all there is. Those of a part need not lie end to end. */
     if (!team->shm ||
         (call->kind & UCC_VARIES && (call->bytes > UCC_SLOT_BYTES || team->is_part)) ||
-        (input > UCC_SLOT_BYTES && call->kind != UCC_COLL_TYPE_ALLREDUCE))
+        (input > (call->kind & UCC_ROOTED ? team->shm->rooted_bytes : UCC_SLOT_BYTES) &&
+         call->kind != UCC_COLL_TYPE_ALLREDUCE))
         return INFINITY;
     double surplus = ucc_shm_surplus_time(team, call, team->size - 1);
     if (call->kind & UCC_TO_ROOT)

@@ -66,7 +66,8 @@ static void visit_team(const ucc_team_t *team, const char *title, unsigned kinds
 static void visit_host(ucc_team_t *team, bool shares, const char *title, unsigned kinds,
                        ucc_visit_pick_t visit)
 {
-    ucc_shm_t shm = { .size = team->size, .box_bytes = ucc_shm_box_bytes(team->size) };
+    ucc_shm_t shm = { 0 };
+    ucc_shm_set_sizes(&shm, team);
     team->shm = shares && team->hosts == 1 && team->size > 1 ? &shm : NULL;
     visit_team(team, title, kinds, visit);
     team->shm = NULL;

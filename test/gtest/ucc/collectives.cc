@@ -93,6 +93,33 @@ TEST(Tree, ClimbsAnyNumberOfLevels)
     }
 }
 
+/* Each rank posts all its calls at once, so that a sender gets as far ahead as it may. */
+TEST(Collectives, WithARootMayFillTheLongBodiesOfTwoRanks)
+{
+    for (size_t most : { UCC_SLOT_BYTES, UCC_LONG_SLOT_BYTES })
+        for_each_kind(UCC_ROOTED & ~UCC_NO_DATA, [&](unsigned kind) {
+            Job job(2);
+            for (ucc_team_h team : job.teams)
+                team->shm->rooted_bytes = most;
+            std::deque<Case> cases;
+            const size_t blocks[] = { 3, 256, 257, 700, 830, 1036, 1037, 1040, 1041 };
+            for (unsigned i = 0; i < 120; i++)
+                cases.emplace_back(2, Shape{ kind, blocks[i % 9], i / 60, i % 2 == 0 });
+            std::vector<ucc_coll_req_h> requests;
+            for (unsigned rank = 0; rank < 2; rank++)
+                for (Case &each : cases)
+                    requests.push_back(job.post(rank, each.args(rank)));
+            ASSERT_EQ(std::vector(requests.size(), UCC_OK), job.finish(requests));
+            for (Case &each : cases)
+                ASSERT_TRUE(each.is_right(0) && each.is_right(1)) << kind;
+            const char *bodies = job.teams[0]->shm->long_bodies->data;
+            EXPECT_EQ(most == UCC_SLOT_BYTES,
+                      std::all_of(bodies, bodies + 2 * UCC_SLOTS * sizeof(ucc_long_body_t),
+                                  std::logical_not<>()))
+                << kind;
+        });
+}
+
 /* Costs decide whether the kernel or the boxes carry its long blocks. */
 TEST(Alltoallv, MovesLongBlocksEitherWay)
 {
@@ -253,7 +280,8 @@ TEST(Collectives, MapTheirPagesTogetherOnceInUse)
     };
     for (int i = 0; i < UCC_FIRST_HISTORY; i++)
         Case(2, { UCC_COLL_TYPE_BCAST, 1000 }).check(job);
-    EXPECT_TRUE(exists(ucc_shm_body(shm, 0, 1)));
+    EXPECT_TRUE(exists(ucc_shm_body(shm, 0, 1, UCC_SLOT_BYTES)));
+    EXPECT_FALSE(exists(ucc_shm_body(shm, 1, 1, UCC_LONG_SLOT_BYTES)));
     EXPECT_TRUE(exists(ucc_shm_region(shm, 0, UCC_REGIONS - 1)));
 }
 
