@@ -22,6 +22,7 @@ enum {
     LEAST_WIPED = 192,    /* the same; see is_worth_a_wipe() */
     MAX_WIPED = 3584,     /* likewise */
     LEAST_RUN = 4,        /* of such records, before the first wipe */
+    RUN_END = 12,         /* the last of them, which no reader pauses for */
     CLAIM_STEP = 1024     /* bytes claimed in one empty poll */
 };
 
@@ -106,9 +107,23 @@ UCS_INLINE bool is_worth_a_wipe(const shm_ep_t *ep, size_t size)
 
     if (!iface->overwrites || size < LEAST_WIPED || size > MAX_WIPED)
         return false;
-    iface->run = iface->streamed == ep && iface->burst > 1 ? iface->run + 1 : 0;
-    iface->streamed = ep;
-    return iface->run >= LEAST_RUN;
+    if (iface->streamed != ep || iface->burst == 1) {
+        iface->last_run = iface->run;
+        iface->run = 0;
+        iface->streamed = ep;
+    }
+    return ++iface->run > LEAST_RUN;
+}
+
+/* Such a run passes for a stream from its first wipe, which tells of a reader on another die. But
+ * that reader's pause is not to hold up the end, which is likely to come where the last run's did.
+ */
+UCS_INLINE bool has_long_to_run(const shm_ep_t *ep)
+{
+    const shm_iface_t *iface = ep->iface;
+
+    return ep->writer.wiped > ep->writer.position && iface->streamed == ep && iface->burst > 1 &&
+           iface->run + RUN_END < iface->last_run;
 }
 
 /* A record that straddles one more cache line than it must takes half as long again to arrive. So
@@ -120,7 +135,7 @@ static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned
     const bool is_overwritten = ep->iface->overwrites ? length > UCS_LEAST_OVERWRITE
                                                       : ep->iface->bypasses && size > MAX_CACHED;
 
-    ring_commit(&ep->writer, id, length,
+    ring_commit(&ep->writer, id | (has_long_to_run(ep) ? RING_STREAMING : 0), length,
                 size == UCS_CACHE_LINE || ep->iface->answers || is_overwritten);
     ep->pads = ep->iface->answers;
     const bool is_prepared = note_answer(ep, record, size, is_overwritten);

@@ -114,7 +114,7 @@ struct shm_iface {
     bool is_abreast;      /* that answer was; see goes_abreast() */
     uct_region_t awaited; /* past the mark's line, of such an answer to us; only ever prefetched */
     const shm_ep_t *streamed; /* where the last `run` long records went; only ever compared */
-    unsigned run;
+    unsigned run, last_run;
     uint64_t burst;     /* our messages since the last empty poll */
     uint64_t caught_up; /* when the last poll reached the end of a stream; 0 once we send */
     stay_t stay;
