@@ -2,7 +2,7 @@
 #include "ucs/clock.h"
 #include "ucs/log.h"
 #include "ucs/unix.h"
-#include "uct/shm/shm.h"
+#include "uct/shm/hints.h"
 
 #include <poll.h>
 
@@ -10,20 +10,11 @@ enum {
     POLL_BUDGET = 32,     /* messages from one ring in one poll */
     COLD_PER_POLL = 4,    /* quiet rings read in one poll */
     LONG_RINGS = 16,      /* of one writer that go past their fork for speed alone */
-    MOST_ANSWERS = 2,     /* a confirmation, and a reply */
     LEAST_STREAM = 64,    /* messages with no empty poll between them */
     HOT_READS = 1 << 16,  /* of many busy rings, after which they are sorted before the tick */
     STREAM_LEAD = 2500,   /* nanoseconds that a reader gives its writer */
     IDLE_PATIENCE = 1024, /* most empty polls in a row between looks at the sockets */
-    UNTIMED_POLLS = 32,   /* polls in quick succession between looks at the clock */
-    MAX_CACHED = 8448,    /* bytes of a record past which it may have bypassed the caches */
-    MAX_CLAIM = 66560,    /* bytes of an answer in fragments, up to which the next is prepared */
-    MAX_ABREAST = 576,    /* bytes of a record; see goes_abreast() */
-    LEAST_WIPED = 192,    /* the same; see is_worth_a_wipe() */
-    MAX_WIPED = 3584,     /* likewise */
-    LEAST_RUN = 4,        /* of such records, before the first wipe */
-    RUN_END = 12,         /* the last of them, which no reader pauses for */
-    CLAIM_STEP = 1024     /* bytes claimed in one empty poll */
+    UNTIMED_POLLS = 32    /* polls in quick succession between looks at the clock */
 };
 
 /* Follows a store that the peer may be waiting for. The exchange pairs with that in shm_arm():
@@ -69,63 +60,6 @@ static void *shm_reserve(uct_ep_t *base, size_t length)
     return reserve_at_limit(ep, length);
 }
 
-/* Where rings are quick, the few lines of a short answer change hands side by side, in about the
- * time of one. Its reader polls them all, so its writer claims them only once it has the question.
- */
-UCS_INLINE bool goes_abreast(const shm_iface_t *iface, size_t size)
-{
-    return iface->overwrites && size <= MAX_ABREAST;
-}
-
-/* If the peer is probably waiting for this record, idle() will prepare for another as long. In a
- * stream that would only slow the writer. True if nothing further ahead is to be claimed. */
-UCS_INLINE bool note_answer(shm_ep_t *ep, const void *record, size_t size, bool is_overwritten)
-{
-    shm_iface_t *iface = ep->iface;
-
-    if (size <= UCS_CACHE_LINE || (is_overwritten && size > MAX_CACHED / 2))
-        return false;
-    if (iface->answers) {
-        if (size < SHM_FRAGMENT)
-            ucs_cache_offer(record, size);
-        iface->answered = ep;
-        iface->answer_size = size;
-        return iface->is_abreast = iface->answers == MOST_ANSWERS && goes_abreast(iface, size);
-    }
-    if (iface->answered != ep || iface->burst == 1 || iface->answer_size < SHM_FRAGMENT ||
-        iface->answer_size + size > MAX_CLAIM)
-        return false;
-    iface->answer_size += size;
-    return true;
-}
-
-/* Whether a record is well into a run of long ones on one quick ring. The longest need no wipe,
- * since their own copy does as much. */
-UCS_INLINE bool is_worth_a_wipe(const shm_ep_t *ep, size_t size)
-{
-    shm_iface_t *iface = ep->iface;
-
-    if (!iface->overwrites || size < LEAST_WIPED || size > MAX_WIPED)
-        return false;
-    if (iface->streamed != ep || iface->burst == 1) {
-        iface->last_run = iface->run;
-        iface->run = 0;
-        iface->streamed = ep;
-    }
-    return ++iface->run > LEAST_RUN;
-}
-
-/* Such a run passes for a stream from its first wipe, which tells of a reader on another die. But
- * that reader's pause is not to hold up the end, which is likely to come where the last run's did.
- */
-UCS_INLINE bool has_long_to_run(const shm_ep_t *ep)
-{
-    const shm_iface_t *iface = ep->iface;
-
-    return ep->writer.wiped > ep->writer.position && iface->streamed == ep && iface->burst > 1 &&
-           iface->run + RUN_END < iface->last_run;
-}
-
 /* A record that straddles one more cache line than it must takes half as long again to arrive. So
  * where the peer is waiting, or it costs no room, the next long one is made to start a line. */
 static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned id, size_t length)
@@ -134,13 +68,14 @@ static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned
     const size_t size = ring_after(0, length, false);
     const bool is_overwritten = ep->iface->overwrites ? length > UCS_LEAST_OVERWRITE
                                                       : ep->iface->bypasses && size > MAX_CACHED;
+    const bool is_run = extends_run(ep, size);
 
-    ring_commit(&ep->writer, id | (has_long_to_run(ep) ? RING_STREAMING : 0), length,
+    ring_commit(&ep->writer, id | (is_run && has_long_to_run(ep) ? RING_STREAMING : 0), length,
                 size == UCS_CACHE_LINE || ep->iface->answers || is_overwritten);
     ep->pads = ep->iface->answers;
     const bool is_prepared = note_answer(ep, record, size, is_overwritten);
     ep->iface->idle_polls = ep->iface->unanswered = ep->iface->answers = 0;
-    if (!is_prepared && !(is_worth_a_wipe(ep, size) && ring_wipe_ahead(&ep->writer, size)))
+    if (!is_prepared && !(is_run && ring_wipe_ahead(&ep->writer, size)))
         (is_overwritten ? ring_claim_end : ring_claim_ahead)(&ep->writer, size);
     if (ep->iface->burst > 1 && size <= RING_CLAIM_AHEAD / 2)
         ring_claim_again(&ep->writer, size);
@@ -180,43 +115,6 @@ static UCS_COLD unsigned refuse(shm_ep_t *ep)
 {
     shm_end(ep, ucs_fail(UCS_ERR_IO_ERROR, "pid %d wrote a malformed shm record", (int)ep->pid));
     return 1;
-}
-
-/* Whether the next record is a short one after a long one of ours. The peer's own long one
- * is then probably to come, and until that has, we write nothing. */
-UCS_INLINE bool only_confirms(const shm_ep_t *ep)
-{
-    ring_record_t record;
-
-    return ep->iface->answered && ep->iface->answer_size > 2 * UCS_CACHE_LINE &&
-           ring_peek(&ep->reader, &record) && record.length < RING_ALIGN;
-}
-
-/* Our reply's lines can be on their way while the caller makes that reply. If both sides connected
- * at once, it goes on the other connection. In a mesh this gains only for a line that our last
- * record is in. The mark's line is asked for last, or the peer would take it back while our stores
- * wait for the others. */
-UCS_INLINE void claim_for_reply(const shm_ep_t *ep)
-{
-    const shm_iface_t *iface = ep->iface;
-    const shm_ep_t *last = iface->last;
-
-    if (!last || last->peer != ep->peer || only_confirms(ep) ||
-        (iface->has_mesh && !(last->writer.position % UCS_CACHE_LINE)))
-        return;
-    if (iface->answered == last && iface->is_abreast)
-        ring_claim_next(&last->writer, 0, iface->answer_size - UCS_CACHE_LINE);
-    ucs_cache_claim(ring_body(&last->writer), 1);
-}
-
-/* The next answer is likely to be as long as the one just read. */
-UCS_INLINE void expect_another(const shm_ep_t *ep, size_t size)
-{
-    if (size > UCS_CACHE_LINE && goes_abreast(ep->iface, size))
-        ep->iface->awaited =
-            (uct_region_t){ (char *)ring_mark(ep->reader.data, ep->reader.position) +
-                                UCS_CACHE_LINE,
-                            size - UCS_CACHE_LINE };
 }
 
 /* An answer that the caller is spinning for goes back to it alone, since even a look at the next
@@ -340,16 +238,10 @@ static __attribute__((noinline)) unsigned keep_time(shm_iface_t *iface)
     return attend(iface, now);
 }
 
-/* While waiting for the reply to an answer, it prepares for the next one, of the same size. */
 UCS_INLINE void idle(shm_iface_t *iface)
 {
     iface->burst = 0;
-    if (iface->answered && !iface->is_abreast) {
-        size_t offset =
-            iface->idle_polls * CLAIM_STEP % ucs_align_up(iface->answer_size, CLAIM_STEP);
-        ring_claim_next(&iface->answered->writer, offset,
-                        ucs_min(CLAIM_STEP, iface->answer_size - offset));
-    }
+    claim_while_idle(iface);
     /* Without a busy ring it is one of several things that the caller polls. */
     if (iface->idle_polls > 1 && iface->hot)
         ucs_cpu_relax();

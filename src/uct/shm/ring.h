@@ -223,6 +223,12 @@ UCS_INLINE bool ring_wipe_ahead(ring_writer_t *writer, size_t size)
     return true;
 }
 
+/* Whether it writes into a wipe that was slow, as those from another die are. */
+UCS_INLINE bool ring_is_distant(const ring_writer_t *writer)
+{
+    return writer->wiped > ucs_max(writer->position, writer->next_wipe);
+}
+
 /* A reader that has caught up with a stream has fetched past its end, which undid those claims. So
  * the lines that are to be written a record or two later are claimed once more. */
 UCS_INLINE void ring_claim_again(const ring_writer_t *writer, size_t size)

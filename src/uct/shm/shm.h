@@ -111,7 +111,7 @@ struct shm_iface {
     shm_ep_t *last; /* where our last message went, or NULL */
     shm_ep_t *answered; /* where the last answer longer than a cache line went, if lately */
     unsigned answer_size;
-    bool is_abreast;      /* that answer was; see goes_abreast() */
+    bool is_abreast;      /* that answer was; see hints.h */
     uct_region_t awaited; /* past the mark's line, of such an answer to us; only ever prefetched */
     const shm_ep_t *streamed; /* where the last `run` long records went; only ever compared */
     unsigned run, last_run;
