@@ -47,7 +47,7 @@ UCS_INLINE bool note_answer(shm_ep_t *ep, const void *record, size_t size, bool 
     return true;
 }
 
-/* Counts a record, and says if it is well into a run: long ones on one quick ring, with no wait or
+/* Counts a message, and says if it is well into a run: long ones on one quick ring, with no wait or
  * answer between. The longest need no wipe, since their own copy does as much. */
 UCS_INLINE bool extends_run(const shm_ep_t *ep, size_t size)
 {

@@ -68,7 +68,7 @@ static __attribute__((noinline)) ucs_status_t commit_long(shm_ep_t *ep, unsigned
     const size_t size = ring_after(0, length, false);
     const bool is_overwritten = ep->iface->overwrites ? length > UCS_LEAST_OVERWRITE
                                                       : ep->iface->bypasses && size > MAX_CACHED;
-    const bool is_run = extends_run(ep, size);
+    const bool is_run = id % RING_STREAMING < SHM_ERRAND && extends_run(ep, size);
 
     ring_commit(&ep->writer, id | (is_run && has_long_to_run(ep) ? RING_STREAMING : 0), length,
                 size == UCS_CACHE_LINE || ep->iface->answers || is_overwritten);
