@@ -29,13 +29,20 @@ UCS_INLINE double ucc_shm_arithmetic_byte(const ucc_call_t *call)
     case UCC_DT_INT128:
     case UCC_DT_UINT128:
         return call->op == UCC_OP_AVG ? 0.12 : 0;
+    case UCC_DT_INT8:
+    case UCC_DT_UINT8:
+    case UCC_DT_INT16:
+    case UCC_DT_UINT16:
+    case UCC_DT_INT32:
+    case UCC_DT_UINT32:
+        return call->op == UCC_OP_AVG ? 0.025 : 0;
     case UCC_DT_FLOAT16:
     case UCC_DT_BFLOAT16:
     case UCC_DT_FLOAT8_E4M3:
     case UCC_DT_FLOAT8_E5M2:
         return 0.025;
     default:
-        return call->op == UCC_OP_AVG && call->datatype < UCC_DT_UINT128 ? 0.025 : 0;
+        return 0;
     }
 }
 

@@ -5,7 +5,7 @@
  * again later, it lets each contender serve a few of them. All ranks learn each call's time on the
  * slowest rank, and so choose alike. */
 #include "ucc/select.h"
-#include "ucc/shm/shm.h"
+#include "ucc/shm/costs.h"
 #include "ucs/clock.h"
 
 #define LEAST_TIME 4000 /* nanoseconds; estimates of shorter calls are good enough */
@@ -39,7 +39,7 @@ typedef struct {
     const ucc_algorithm_t *running;
     record_t *record;
     uint64_t time;
-    record_t records[UCC_KINDS][SIZES];
+    record_t records[UCC_KINDS + 2][SIZES]; /* the last are for slow arithmetic */
 } timing_t;
 
 static const ucc_attachment_t timing_attachment = { sizeof(timing_t) };
@@ -70,9 +70,11 @@ static void choose(const ucc_request_t *request, timing_t *timing)
 {
     size_t bytes = request->call.bytes | 2;
     unsigned octave = 63 - __builtin_clzll(bytes);
+    unsigned kind = ucc_shm_surplus_time(request->team, &request->call, 1) > 0
+                        ? UCC_KINDS + (request->call.kind == UCC_COLL_TYPE_REDUCE)
+                        : (unsigned)__builtin_ctz(request->call.kind);
     record_t *record = timing->record =
-        &timing
-             ->records[__builtin_ctz(request->call.kind)][2 * octave + (bytes >> (octave - 1) & 1)];
+        &timing->records[kind][2 * octave + (bytes >> (octave - 1) & 1)];
     if (!record->contenders && record->calls++ == record->next_trial) {
         double cost;
         uint64_t rows =

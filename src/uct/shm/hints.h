@@ -26,7 +26,8 @@ UCS_INLINE bool goes_abreast(const shm_iface_t *iface, size_t size)
 }
 
 /* If the peer is probably waiting for this record, idle() will prepare for another as long. In a
- * stream that would only slow the writer. True if nothing further ahead is to be claimed. */
+ * stream that would only slow the writer. True if nothing further ahead is to be claimed: after an
+ * answer that goes abreast, or any answer's later fragment. */
 UCS_INLINE bool note_answer(shm_ep_t *ep, const void *record, size_t size, bool is_overwritten)
 {
     shm_iface_t *iface = ep->iface;
@@ -38,7 +39,8 @@ UCS_INLINE bool note_answer(shm_ep_t *ep, const void *record, size_t size, bool 
             ucs_cache_offer(record, size);
         iface->answered = ep;
         iface->answer_size = size;
-        return iface->is_abreast = iface->answers == MOST_ANSWERS && goes_abreast(iface, size);
+        iface->is_abreast = iface->answers == MOST_ANSWERS && goes_abreast(iface, size);
+        return iface->is_abreast;
     }
     if (iface->answered != ep || iface->burst == 1 || iface->answer_size < SHM_FRAGMENT ||
         iface->answer_size + size > MAX_CLAIM)
@@ -67,7 +69,7 @@ UCS_INLINE bool extends_run(const shm_ep_t *ep, size_t size)
  * which is likely to come where the last run's did. */
 UCS_INLINE bool has_long_to_run(const shm_ep_t *ep)
 {
-    return ring_is_distant(&ep->writer) && ep->iface->run + RUN_END < ep->iface->last_run;
+    return ep->writer.is_distant && ep->iface->run + RUN_END < ep->iface->last_run;
 }
 
 /* While waiting for the reply to an answer, it prepares for the next one, of the same size. */

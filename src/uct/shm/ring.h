@@ -25,14 +25,16 @@ enum {
     RING_MAX_MESSAGE = 16384 - 8,
     RING_ALIGN = 32, /* so that a small record never straddles two cache lines */
     RING_CREDIT_BATCH = RING_FORK / 8,
-    RING_TURN = 0xffffff,  /* in place of a length: the next record is at the start */
-    RING_PADDED = 0x80,    /* with the id: the next record starts a cache line */
-    RING_STREAMING = 0x40, /* with the id: many came before, and the writer has not waited since */
+    RING_TURN = 0xffffff, /* in place of a length: the next record is at the start */
+    RING_PADDED = 0x80,   /* with the id: the next record starts a cache line */
+    RING_STREAMING =
+        0x40, /* with the id: many came before with no wait between, or are likely to follow */
     RING_STREAM_LENGTH = 512,
     RING_STREAM_LAP = 500 * UCS_USEC,
     RING_CLAIM_AHEAD = 2048,
     RING_READ_AHEAD = 512,
     RING_WIPE = 32768,
+    RING_LEAST_TIMED = RING_WIPE / 2,
     RING_DISTANT_RATE = 72, /* most bytes wiped in a nanosecond, from another die */
     RING_WIPE_REST = 4 * RING_SIZE
 };
@@ -56,6 +58,7 @@ typedef struct {
     uint64_t fork_time;
     uint64_t wiped;     /* the end of the last wipe */
     uint64_t next_wipe; /* the position from which one may pay again */
+    bool is_distant;    /* the last that was timed was slow, as those from another die are */
     bool is_long;       /* it has gone past a fork */
     ring_t *ring;
     ring_laps_t *laps;
@@ -211,22 +214,18 @@ UCS_INLINE bool ring_wipe_ahead(ring_writer_t *writer, size_t size)
     const uint64_t from =
         ucs_max(writer->wiped, ucs_align_up(writer->position + 1, UCS_CACHE_LINE));
     const uint64_t end = ucs_min(writer->limit, ucs_align_up(from + 1, RING_SIZE));
-    if (end < from + RING_WIPE / 4)
+    if (end < from + (writer->is_distant ? RING_LEAST_TIMED / 2 : RING_LEAST_TIMED))
         return writer->position < writer->wiped;
 
     const size_t length = ucs_min(end - from, RING_WIPE) / UCS_CACHE_LINE * UCS_CACHE_LINE;
     const uint64_t start = ucs_now();
     ucs_cache_wipe(&writer->data[from % RING_SIZE], length);
     writer->wiped = from + length;
-    if (length == RING_WIPE && (ucs_now() - start) * RING_DISTANT_RATE < length)
+    if (length >= RING_LEAST_TIMED)
+        writer->is_distant = (ucs_now() - start) * RING_DISTANT_RATE >= length;
+    if (!writer->is_distant)
         writer->next_wipe = writer->wiped + RING_WIPE_REST;
     return true;
-}
-
-/* Whether it writes into a wipe that was slow, as those from another die are. */
-UCS_INLINE bool ring_is_distant(const ring_writer_t *writer)
-{
-    return writer->wiped > ucs_max(writer->position, writer->next_wipe);
 }
 
 /* A reader that has caught up with a stream has fetched past its end, which undid those claims. So

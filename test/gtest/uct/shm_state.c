@@ -33,5 +33,6 @@ uint64_t keep_wiping(uct_ep_t *ep)
     ring_writer_t *writer = &((shm_ep_t *)ep)->writer;
 
     writer->next_wipe = 0;
+    writer->is_distant = true;
     return writer->wiped;
 }
