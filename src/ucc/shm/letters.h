@@ -74,7 +74,7 @@ UCS_INLINE size_t ucc_letter_post(ucc_request_t *request, const ucc_call_t *call
     const ucc_shm_t *shm = request->team->shm;
     size_t stride = UCC_LENGTH_BYTES + ucc_letter_longest(call, shm, limit);
     size_t cells = ucc_letter_cells(call, shm->size), bytes = UCC_SHORT_HEADER + cells * stride;
-    if (bytes > shm->rooted_bytes)
+    if (bytes > ucc_shm_rooted_bytes(shm))
         return 0;
     ucc_slot_t *slot = shm->next;
     char *data = ucc_shm_data(shm, shm->posted + 1, shm->rank, bytes);

@@ -83,9 +83,7 @@ void ucc_shm_set_sizes(ucc_shm_t *shm, const ucc_team_t *team)
     shm->box_bytes = BOX_BYTES;
     while (shm->box_bytes * shm->size > SET_BYTES && shm->box_bytes > LEAST_BOX_BYTES)
         shm->box_bytes /= 2;
-    /* Between the dies of those processors, a stage takes twice as long as a long body. */
-    shm->rooted_bytes =
-        shm->size == 2 && team->peers[0]->card.overwrites ? UCC_LONG_SLOT_BYTES : UCC_SLOT_BYTES;
+    shm->is_quick_pair = shm->size == 2 && team->peers[0]->card.overwrites;
 }
 
 static ucc_status_t prepare(ucc_team_t *team, ucc_shm_t *shm)

@@ -4,7 +4,7 @@
  * to UCC_SLOT_BYTES of data, and waits until all have posted it. A rank may have two rounds open;
  * it waits for them in order, and is done with a round's data before it posts again.
  * In a call with a root it may wait for fewer ranks, or none, and so run some rounds ahead. Its
- * data may then have up to `rooted_bytes`.
+ * data may then have up to ucc_shm_rooted_bytes().
  *
  * boxes.h and stages.h have the ways for what does not fit a slot. */
 #ifndef UCC_SHM_SHM_H
@@ -15,7 +15,7 @@
 
 #define UCC_SLOTS 32
 #define UCC_SLOT_BYTES 1024
-#define UCC_LONG_SLOT_BYTES (4096 + UCS_CACHE_LINE) /* what `rooted_bytes` may be instead */
+#define UCC_LONG_SLOT_BYTES (4096 + UCS_CACHE_LINE)
 #define UCC_NEAR_BYTES 40 /* so much arrives in the same cache line as the round */
 #define UCC_PAIRED_BYTES                                                                           \
     (UCC_NEAR_BYTES + UCS_CACHE_LINE) /* and so much with the line next to it */
@@ -107,7 +107,7 @@ typedef struct ucc_shm {
     ucc_slot_t *slots;            /* [UCC_SLOTS][size] */
     ucc_body_t *bodies;           /* [size][UCC_SLOTS] */
     ucc_long_body_t *long_bodies; /* the same, of two ranks only */
-    size_t rooted_bytes;          /* the same on all ranks */
+    bool is_quick_pair;           /* two ranks, of which the first ucs_cpu_overwrites_quickly() */
     ucc_presence_t *presence;
     ucc_pair_t *pairs; /* [size][size] */
     ucc_turn_t *turns; /* [size][UCC_TURNS] */
@@ -159,7 +159,7 @@ typedef struct ucc_shm {
 extern const ucc_algorithm_t ucc_shm_board, ucc_shm_swap, ucc_shm_slices, ucc_shm_direct,
     ucc_shm_staged, ucc_shm_timed, ucc_shm_tree, ucc_shm_empty;
 
-/* Those that all ranks agree on, which is all that the estimates ask of a team's `shm`. */
+/* Sets the sizes that all ranks agree on. The estimates read nothing else of a team's `shm`. */
 void ucc_shm_set_sizes(ucc_shm_t *shm, const ucc_team_t *team);
 
 /* The work of a team's first request. It sets the team's `shm` if all ranks can map it. */
@@ -221,6 +221,19 @@ UCS_INLINE void ucc_shm_leave(ucc_shm_t *shm)
 UCS_INLINE bool ucc_shm_has_left(const ucc_shm_t *shm, unsigned rank)
 {
     return __atomic_load_n(&shm->presence[rank].left, __ATOMIC_SEQ_CST);
+}
+
+/* Between the dies of a quick pair, a stage takes twice as long as a long body. */
+UCS_INLINE size_t ucc_shm_rooted_bytes(const ucc_shm_t *shm)
+{
+    return shm->is_quick_pair ? UCC_LONG_SLOT_BYTES : UCC_SLOT_BYTES;
+}
+
+/* Whether both lines of a slot change hands side by side, as those of a short answer do in a ring.
+ * The far one is then claimed only just before the flag's. */
+UCS_INLINE bool ucc_shm_goes_abreast(const ucc_shm_t *shm, const ucc_call_t *call, size_t length)
+{
+    return shm->is_quick_pair && !(call->kind & UCC_ROOTED) && length <= UCC_PAIRED_BYTES;
 }
 
 /* The other ranks for i = 1 to size - 1, in an order that is each rank's own. */
@@ -347,6 +360,8 @@ UCS_INLINE void ucc_shm_claim_far(const ucc_shm_t *shm, unsigned ahead, size_t l
  * sooner than a line comes, so it looks further ahead. */
 UCS_INLINE void ucc_shm_claim_ahead(ucc_shm_t *shm, const ucc_call_t *call, size_t length)
 {
+    if (ucc_shm_goes_abreast(shm, call, length))
+        ucc_shm_claim_far(shm, 1, length);
     ucs_cache_claim(shm->next, 1);
     if (ucs_unlikely(shm->last_length != length)) {
         ucc_shm_claim_far(shm, 1, shm->last_length);
@@ -411,7 +426,7 @@ UCS_INLINE const ucc_slot_t *ucc_shm_fetch_ahead(const ucc_shm_t *shm, const ucc
     if (length <= UCC_NEAR_BYTES || !ucc_shm_has_posted(slot, shm->posted + 1) ||
         slot->signature.kind != __builtin_ctz(call->kind))
         return NULL;
-    if (length <= shm->rooted_bytes)
+    if (length <= ucc_shm_rooted_bytes(shm))
         ucc_shm_fetch_far(shm, shm->posted + 1, sender, length);
     return slot;
 }

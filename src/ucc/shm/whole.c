@@ -90,7 +90,8 @@ UCS_INLINE ucc_status_t board(ucc_request_t *request, ucc_call_t call)
             ucc_shm_post(request, ucc_at(call.src, done + posted_by(&call, shm, shm->rank).offset),
                          length);
             request->state[POSTED] = true;
-            if (!(call.kind & UCC_ROOTED)) /* while it waits anyway */
+            /* While it waits anyway. */
+            if (!(call.kind & UCC_ROOTED) && !ucc_shm_goes_abreast(shm, &call, length))
                 ucc_shm_claim_far(shm, 1, length);
             if (!(call.kind & UCC_REDUCES) && call.kind & (UCC_GATHERS | UCC_SCATTERS) &&
                 ucc_call_flows(&call, shm->rank, shm->rank))
@@ -148,13 +149,14 @@ static double board_cost(const ucc_team_t *team, const ucc_call_t *call)
     /* One of uneven blocks may be all there is. Those of a part need not lie end to end. */
     if (!team->shm ||
         (call->kind & UCC_VARIES && (call->bytes > UCC_SLOT_BYTES || team->is_part)) ||
-        (input > (call->kind & UCC_ROOTED ? team->shm->rooted_bytes : UCC_SLOT_BYTES) &&
+        (input > (call->kind & UCC_ROOTED ? ucc_shm_rooted_bytes(team->shm) : UCC_SLOT_BYTES) &&
          call->kind != UCC_COLL_TYPE_ALLREDUCE))
         return INFINITY;
     double surplus = ucc_shm_surplus_time(team, call, team->size - 1);
     if (call->kind & UCC_TO_ROOT)
         return costs->round + surplus + ucc_shm_collect_time(team, block);
-    if (call->kind & UCC_ROOTED || input <= UCC_NEAR_BYTES)
+    if (call->kind & UCC_ROOTED || input <= UCC_NEAR_BYTES ||
+        ucc_shm_goes_abreast(team->shm, call, input))
         return costs->round + surplus;
     return ucc_chunks(input, UCC_SLOT_BYTES) * costs->round + surplus + input * costs->posted_byte +
            ((team->size - 1) * block + ucc_shm_crowd_bytes(team)) * costs->read_byte;

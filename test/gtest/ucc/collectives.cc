@@ -96,11 +96,11 @@ TEST(Tree, ClimbsAnyNumberOfLevels)
 /* Each rank posts all its calls at once, so that a sender gets as far ahead as it may. */
 TEST(Collectives, WithARootMayFillTheLongBodiesOfTwoRanks)
 {
-    for (size_t most : { UCC_SLOT_BYTES, UCC_LONG_SLOT_BYTES })
+    for (bool is_quick : { false, true })
         for_each_kind(UCC_ROOTED & ~UCC_NO_DATA, [&](unsigned kind) {
             Job job(2);
             for (ucc_team_h team : job.teams)
-                team->shm->rooted_bytes = most;
+                team->shm->is_quick_pair = is_quick;
             std::deque<Case> cases;
             const size_t blocks[] = { 3, 256, 257, 700, 830, 1036, 1037, 1040, 1041 };
             for (unsigned i = 0; i < 120; i++)
@@ -113,7 +113,7 @@ TEST(Collectives, WithARootMayFillTheLongBodiesOfTwoRanks)
             for (Case &each : cases)
                 ASSERT_TRUE(each.is_right(0) && each.is_right(1)) << kind;
             const char *bodies = job.teams[0]->shm->long_bodies->data;
-            EXPECT_EQ(most == UCC_SLOT_BYTES,
+            EXPECT_EQ(!is_quick,
                       std::all_of(bodies, bodies + 2 * UCC_SLOTS * sizeof(ucc_long_body_t),
                                   std::logical_not<>()))
                 << kind;
