@@ -10,6 +10,7 @@
 #include "ucs/memory.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #define MAX_BYTES ((1ull << 44) - 1) /* what a signature holds */
 
@@ -92,6 +93,22 @@ static uint64_t number_at(const void *numbers, bool wide, unsigned index)
     return wide ? ((const uint64_t *)numbers)[index] : ((const uint32_t *)numbers)[index];
 }
 
+/* In a null buffer, as MPI_BOTTOM is, displacements are addresses, so it starts at the lowest. One
+ * in the first page, or before it, leaves the buffer null. */
+static UCS_COLD void start_at_lowest(side_t *side, ucc_range_t *table, unsigned ranks, size_t unit)
+{
+    int64_t lowest = INT64_MAX, address;
+    for (unsigned rank = 0; rank < ranks; rank++)
+        if (table[rank].length)
+            lowest = ucs_min(lowest, (int64_t)table[rank].offset);
+    if (__builtin_mul_overflow(lowest, unit, &address) || address < getpagesize())
+        return;
+    side->buffer = ucc_at(NULL, address);
+    side->count -= lowest;
+    for (unsigned rank = 0; rank < ranks; rank++)
+        table[rank].offset = table[rank].length ? table[rank].offset - lowest : 0;
+}
+
 /* The blocks of a reduction lie end to end. Others may lie before the buffer, as in MPI. */
 UCS_INLINE ucc_status_t read_uneven(const reader_t *reader, const ucc_coll_buffer_info_v_t *info,
                                     ucc_range_t *table, side_t *side)
@@ -124,7 +141,13 @@ UCS_INLINE ucc_status_t read_uneven(const reader_t *reader, const ucc_coll_buffe
     bool is_share = !displaced && !(reader->flags & UCC_COLL_ARGS_FLAG_IN_PLACE);
     if (is_share)
         side->count = table[reader->rank].length;
-    ucc_status_t status = read_unit(side, &unit);
+    ucc_status_t status = UCC_OK;
+    if (ucs_unlikely(!side->buffer) && side->count && displaced &&
+        !ucc_datatype_is_packed(info->datatype) &&
+        (status = read_unit(&(side_t){ .datatype = info->datatype }, &unit)) == UCC_OK)
+        start_at_lowest(side, table, reader->size, unit);
+    if (status == UCC_OK)
+        status = read_unit(side, &unit);
     if (status == UCC_OK && is_share)
         status = read_unit(&reader->src, &unit);
     for (ucc_range_t *block = table; status == UCC_OK && block < table + reader->size; block++) {

@@ -162,6 +162,36 @@ TEST(Arguments, AnEmptyShareOfAReduceScatterNeedsNoBuffer)
     EXPECT_EQ(22, share[1]);
 }
 
+/* As with MPI_BOTTOM. */
+TEST(Arguments, DisplacementsInANullBufferAreAddresses)
+{
+    Job job(2);
+    for (uint64_t count : { 3, 100000 }) {
+        uint64_t counts[] = { count, count }, from[2][2], to[2][2];
+        std::vector<int> sent[2], received[2];
+        std::vector<ucc_coll_req_h> requests;
+        for (unsigned rank = 0; rank < 2; rank++) {
+            sent[rank].resize(2 * count);
+            received[rank].resize(2 * count);
+            std::iota(sent[rank].begin(), sent[rank].end(), rank * 1000000);
+            for (unsigned peer = 0; peer < 2; peer++) {
+                from[rank][peer] = uintptr_t(&sent[rank][peer * count]) / sizeof(int);
+                to[rank][peer] = uintptr_t(&received[rank][!peer * count]) / sizeof(int);
+            }
+            ucc_coll_args_t args = { UCC_COLL_ARGS_FIELD_FLAGS, UCC_COLL_TYPE_ALLTOALLV };
+            args.flags = UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
+            args.src.info_v = { nullptr, counts, from[rank], UCC_DT_INT32 };
+            args.dst.info_v = { nullptr, counts, to[rank], UCC_DT_INT32 };
+            requests.push_back(job.post(rank, args));
+        }
+        ASSERT_EQ(std::vector(2, UCC_OK), job.finish(requests));
+        for (unsigned rank = 0; rank < 2; rank++)
+            for (unsigned peer = 0; peer < 2; peer++)
+                EXPECT_EQ(0, memcmp(&sent[peer][rank * count], &received[rank][!peer * count],
+                                    count * sizeof(int)));
+    }
+}
+
 /* The arguments are the same bytes each time, but what they point to is not. */
 TEST(Repeat, SeesEachDisplacementOfAnyNumberOfRanks)
 {
