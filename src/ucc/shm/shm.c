@@ -95,7 +95,7 @@ static ucc_status_t prepare(ucc_team_t *team, ucc_shm_t *shm)
     /* On a mesh, to read a line that another core has written is to claim it. */
     shm->claim_bytes = ucs_cpu_has_mesh() ? 0 : 4096 / (shm->size - 1);
     shm->claim_stride = ucs_cpu_overwrites_quickly() ? UCS_LEAST_OVERWRITE : SIZE_MAX;
-    shm->prefetch_bytes = shm->size > 2 ? 0 : ucs_cpu_has_mesh() ? UCC_PAIRED_BYTES : 256;
+    shm->prefetch_bytes = shm->size != 2 ? 0 : ucs_cpu_has_mesh() ? UCC_PAIRED_BYTES : 256;
     shm->operands = calloc(shm->size, sizeof *shm->operands);
     shm->others = calloc(shm->size, sizeof *shm->others);
     /* The last is this rank's own. */
