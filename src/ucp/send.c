@@ -77,6 +77,14 @@ static ucs_status_t step_eager(ucp_request_t *request)
     return step_eager_rest(request);
 }
 
+/* What keeping an offer takes, besides what any message does. Its key may list the pieces. */
+static size_t offer_cost(const ucp_iter_t *data)
+{
+    const size_t pieces = data->dt_class == UCP_CLASS_IOV ? data->iov.count : 0;
+
+    return UCP_MESSAGE_COST + (pieces <= UCP_MAX_LENT_PIECES ? pieces * sizeof(ucp_dt_iov_t) : 0);
+}
+
 static ucs_status_t step_select(ucp_request_t *request)
 {
     ucp_config_entry_t *config = request->ep->config;
@@ -113,7 +121,7 @@ static ucs_status_t step_select(ucp_request_t *request)
     /* A tagged message is paid for as a whole, and then goes to its end. */
     if (ucs_likely(request->send.envelope.kind == UCP_KIND_TAG)) {
         request->exchange.is_metered = false;
-        ucp_ep_spend(request->ep, has_data ? request->data.length : UCP_MESSAGE_COST);
+        ucp_ep_spend(request->ep, has_data ? request->data.length : offer_cost(&request->data));
     }
     return status;
 }

@@ -384,6 +384,29 @@ TEST_P(Budget, HoldsASenderBackWhileAllElseFlowsAndLosesNothing)
     }
 }
 
+TEST_P(Budget, CountsThePiecesThatAnOfferLists)
+{
+    open({ { "UNEXPECTED_BUDGET", "1M" }, { "RNDV_THRESH", "0" } });
+    Bytes sent = pattern(kLong, 4), got(kLong);
+    std::vector<ucp_dt_iov_t> pieces(32, { sent.data(), kLong / 32 });
+    std::deque<Op> sends;
+    ASSERT_TRUE(progress_until([&] {
+        if (!to_b->flow.is_spent) {
+            Op &send = sends.emplace_back();
+            send = ucp_tag_send_nbx(to_b, pieces.data(), pieces.size(), 1,
+                                    send.type(ucp_dt_make_iov()).send());
+        }
+        return to_b->flow.is_spent && holds_back(*b);
+    }));
+    progress_a_while();
+    EXPECT_LT(ucp_budget_used(b->worker), kLong + kOvershoot);
+    for (Op &send : sends) {
+        EXPECT_EQ(UCS_ERR_MESSAGE_TRUNCATED,
+                  wait(ucp_tag_recv_nbx(b->worker, got.data(), 0, 1, kExact, &kNoParams)));
+        ASSERT_OK(send.wait());
+    }
+}
+
 TEST(Budget, KeepsAShortMessageInAHundredBytes)
 {
     Node node(Settings{ { "TLS", "self" } });
