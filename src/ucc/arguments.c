@@ -13,6 +13,8 @@
 #include <unistd.h>
 
 #define MAX_BYTES ((1ull << 44) - 1) /* what a signature holds */
+/* A GPU's buffer is lent and synchronised as one allocation. */
+#define NULL_OFF_HOST "a buffer is NULL, which only a call on host memory allows"
 
 /* One of the two buffers. */
 typedef struct {
@@ -22,7 +24,8 @@ typedef struct {
     ucc_blocks_t blocks;
     size_t bytes;       /* of all its blocks */
     size_t count, span; /* the elements that they span, and the bytes of those */
-    size_t own; /* where the own block starts, if the side has been narrowed to that in place */
+    size_t own;    /* where the own block starts, if the side has been narrowed to that in place */
+    bool was_null; /* so its blocks may be any distance apart */
 } side_t;
 
 typedef struct {
@@ -95,18 +98,30 @@ static uint64_t number_at(const void *numbers, bool wide, unsigned index)
 
 /* In a null buffer, as MPI_BOTTOM is, displacements are addresses, so it starts at the lowest. One
  * in the first page, or before it, leaves the buffer null. */
-static UCS_COLD void start_at_lowest(side_t *side, ucc_range_t *table, unsigned ranks, size_t unit)
+static UCS_COLD ucc_status_t read_addresses(const reader_t *reader, ucc_range_t *table,
+                                            side_t *side)
 {
+    size_t unit = 0;
+    ucc_status_t status = read_unit(&(side_t){ (char *)table, side->datatype, .count = 1 }, &unit);
     int64_t lowest = INT64_MAX, address;
-    for (unsigned rank = 0; rank < ranks; rank++)
-        if (table[rank].length)
-            lowest = ucs_min(lowest, (int64_t)table[rank].offset);
-    if (__builtin_mul_overflow(lowest, unit, &address) || address < getpagesize())
-        return;
-    side->buffer = ucc_at(NULL, address);
+    for (ucc_range_t *block = table; status == UCC_OK && block < table + reader->size; block++) {
+        if (!block->length)
+            continue;
+        if (__builtin_mul_overflow((int64_t)block->offset, unit, &address) ||
+            address < getpagesize())
+            return UCC_OK;
+        lowest = ucs_min(lowest, (int64_t)block->offset);
+        if (side->memory == UCC_MEMORY_TYPE_UNKNOWN &&
+            ucs_memory_query(ucc_at(NULL, address)).type != UCS_MEMORY_TYPE_HOST)
+            return ucc_refuse(NULL_OFF_HOST);
+    }
+    ucc_recipe_void(reader->recipe); /* it would not ask about each block again */
+    side->was_null = true;
+    side->buffer = ucc_at(NULL, lowest * unit);
     side->count -= lowest;
-    for (unsigned rank = 0; rank < ranks; rank++)
-        table[rank].offset = table[rank].length ? table[rank].offset - lowest : 0;
+    for (ucc_range_t *block = table; block < table + reader->size; block++)
+        block->offset = block->length ? block->offset - lowest : 0;
+    return status;
 }
 
 /* The blocks of a reduction lie end to end. Others may lie before the buffer, as in MPI. */
@@ -143,9 +158,8 @@ UCS_INLINE ucc_status_t read_uneven(const reader_t *reader, const ucc_coll_buffe
         side->count = table[reader->rank].length;
     ucc_status_t status = UCC_OK;
     if (ucs_unlikely(!side->buffer) && side->count && displaced &&
-        !ucc_datatype_is_packed(info->datatype) &&
-        (status = read_unit(&(side_t){ .datatype = info->datatype }, &unit)) == UCC_OK)
-        start_at_lowest(side, table, reader->size, unit);
+        !ucc_datatype_is_packed(info->datatype))
+        status = read_addresses(reader, table, side);
     if (status == UCC_OK)
         status = read_unit(side, &unit);
     if (status == UCC_OK && is_share)
@@ -153,7 +167,7 @@ UCS_INLINE ucc_status_t read_uneven(const reader_t *reader, const ucc_coll_buffe
     for (ucc_range_t *block = table; status == UCC_OK && block < table + reader->size; block++) {
         size_t distance;
         status = to_bytes(block->length, unit, &block->length);
-        if (status == UCC_OK)
+        if (status == UCC_OK && !side->was_null)
             status = to_bytes(ucs_min(block->offset, -block->offset), unit, &distance);
         block->offset *= unit;
         side->bytes += block->length;
@@ -400,6 +414,8 @@ UCS_INLINE ucc_status_t read_call(const ucc_coll_args_t *args, ucc_request_t *re
     call->received = dst->blocks;
     if (call->bytes > MAX_BYTES)
         return ucc_refuse("the blocks together are 16 TiB or more");
+    if (ucs_unlikely(src->was_null || dst->was_null) && call->memory != UCC_MEMORY_TYPE_HOST)
+        return ucc_refuse(NULL_OFF_HOST);
     status = kind & UCC_REDUCES ? read_operator(&reader, request) : UCC_OK;
     if (status == UCC_OK)
         status = check_overlap(&reader, call);

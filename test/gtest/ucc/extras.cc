@@ -162,34 +162,53 @@ TEST(Arguments, AnEmptyShareOfAReduceScatterNeedsNoBuffer)
     EXPECT_EQ(22, share[1]);
 }
 
-/* As with MPI_BOTTOM. */
+/* As with MPI_BOTTOM. Of each buffer, one block is on the heap and one far away on the stack. */
 TEST(Arguments, DisplacementsInANullBufferAreAddresses)
 {
+    constexpr size_t most = 20000;
     Job job(2);
-    for (uint64_t count : { 3, 100000 }) {
-        uint64_t counts[] = { count, count }, from[2][2], to[2][2];
-        std::vector<int> sent[2], received[2];
+    ucc_generic_dt_ops_t ops = { UCC_GENERIC_DT_OPS_FIELD_FLAGS, UCC_GENERIC_DT_OPS_FLAG_CONTIG,
+                                 sizeof(int) };
+    ucc_datatype_t own;
+    EXPECT_UCC(ucc_dt_create_generic(&ops, nullptr, &own));
+    for (auto [count, type] : { std::pair<uint64_t, ucc_datatype_t>{ 3, UCC_DT_INT32 },
+                                { most, UCC_DT_INT32 },
+                                { 500, own } }) {
+        int stack[2][2][most];
+        std::vector<int> heap[2][2];
+        uint64_t counts[] = { count, count }, places[2][2][2];
+        auto block = [&](unsigned rank, bool is_dst, unsigned peer) {
+            return peer == is_dst ? stack[rank][is_dst] : heap[rank][is_dst].data();
+        };
         std::vector<ucc_coll_req_h> requests;
         for (unsigned rank = 0; rank < 2; rank++) {
-            sent[rank].resize(2 * count);
-            received[rank].resize(2 * count);
-            std::iota(sent[rank].begin(), sent[rank].end(), rank * 1000000);
-            for (unsigned peer = 0; peer < 2; peer++) {
-                from[rank][peer] = uintptr_t(&sent[rank][peer * count]) / sizeof(int);
-                to[rank][peer] = uintptr_t(&received[rank][!peer * count]) / sizeof(int);
+            for (bool is_dst : { false, true }) {
+                heap[rank][is_dst].resize(most);
+                for (unsigned peer = 0; peer < 2; peer++) {
+                    int *data = block(rank, is_dst, peer);
+                    std::iota(data, data + count, (is_dst * 4 + rank * 2 + peer) * most);
+                    places[rank][is_dst][peer] = uintptr_t(data) / sizeof(int);
+                }
             }
             ucc_coll_args_t args = { UCC_COLL_ARGS_FIELD_FLAGS, UCC_COLL_TYPE_ALLTOALLV };
             args.flags = UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
-            args.src.info_v = { nullptr, counts, from[rank], UCC_DT_INT32 };
-            args.dst.info_v = { nullptr, counts, to[rank], UCC_DT_INT32 };
+            args.src.info_v = { nullptr, counts, places[rank][0], type, UCC_MEMORY_TYPE_CUDA };
+            args.dst.info_v = { nullptr, counts, places[rank][1], type, UCC_MEMORY_TYPE_UNKNOWN };
+            EXPECT_CONTAINS(log_of([&] {
+                                EXPECT_EQ(UCC_ERR_INVALID_PARAM,
+                                          job.ranks[rank]->run(job.teams[rank], args));
+                            }),
+                            "only a call on host memory");
+            args.src.info_v.mem_type = UCC_MEMORY_TYPE_HOST;
             requests.push_back(job.post(rank, args));
         }
         ASSERT_EQ(std::vector(2, UCC_OK), job.finish(requests));
         for (unsigned rank = 0; rank < 2; rank++)
             for (unsigned peer = 0; peer < 2; peer++)
-                EXPECT_EQ(0, memcmp(&sent[peer][rank * count], &received[rank][!peer * count],
+                EXPECT_EQ(0, memcmp(block(peer, false, rank), block(rank, true, peer),
                                     count * sizeof(int)));
     }
+    ucc_dt_destroy(own);
 }
 
 /* The arguments are the same bytes each time, but what they point to is not. */
