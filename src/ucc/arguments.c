@@ -103,8 +103,10 @@ static UCS_COLD ucc_status_t read_addresses(const reader_t *reader, ucc_range_t 
 {
     size_t unit = 0;
     ucc_status_t status = read_unit(&(side_t){ (char *)table, side->datatype, .count = 1 }, &unit);
+    if (status != UCC_OK)
+        return status;
     int64_t lowest = INT64_MAX, address;
-    for (ucc_range_t *block = table; status == UCC_OK && block < table + reader->size; block++) {
+    for (ucc_range_t *block = table; block < table + reader->size; block++) {
         if (!block->length)
             continue;
         if (__builtin_mul_overflow((int64_t)block->offset, unit, &address) ||
@@ -121,7 +123,7 @@ static UCS_COLD ucc_status_t read_addresses(const reader_t *reader, ucc_range_t 
     side->count -= lowest;
     for (ucc_range_t *block = table; block < table + reader->size; block++)
         block->offset = block->length ? block->offset - lowest : 0;
-    return status;
+    return UCC_OK;
 }
 
 /* The blocks of a reduction lie end to end. Others may lie before the buffer, as in MPI. */
